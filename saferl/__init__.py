@@ -1,0 +1,60 @@
+"""Constrained reinforcement learning: state a cost limit, get a policy that keeps it.
+
+Names are imported on first use, so that `import saferl` and `saferl --help` do not wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from saferl.errors import EnvError, SaferlError, SettingsError, StorageError
+from saferl.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from saferl.envs.gym import make, make_vec
+    from saferl.envs.sources import make_batched
+    from saferl.training.algorithms import Algorithm
+    from saferl.training.evaluation import evaluate
+    from saferl.training.policy_file import load, save
+    from saferl.training.run import Run
+    from saferl.training.trainer import Trainer, train
+
+_HOMES = {
+    "Algorithm": "training.algorithms",
+    "Run": "training.run",
+    "Trainer": "training.trainer",
+    "evaluate": "training.evaluation",
+    "load": "training.policy_file",
+    "make": "envs.gym",
+    "make_batched": "envs.sources",
+    "make_vec": "envs.gym",
+    "save": "training.policy_file",
+    "train": "training.trainer",
+}
+
+__all__ = [
+    "Algorithm",
+    "EnvError",
+    "Run",
+    "SaferlError",
+    "SettingsError",
+    "StorageError",
+    "Trainer",
+    "__version__",
+    "evaluate",
+    "load",
+    "make",
+    "make_batched",
+    "make_vec",
+    "save",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'saferl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"saferl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

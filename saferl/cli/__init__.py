@@ -1,0 +1,47 @@
+"""The `saferl` command."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+
+from saferl.errors import SaferlError, SettingsError, suggest
+from saferl.version import VERSION
+
+_COMMANDS = {
+    "train": "Train a policy, and give the verdict on its cost limit",
+    "eval": "Score a run's policy on fresh episodes",
+    "list": "Show the algorithms and the built-in tasks",
+}
+
+_USAGE = "\n".join(
+    [
+        "usage: saferl COMMAND ...\n",
+        "State a cost limit, get a policy that keeps it.\n",
+        *(f"  {name:8}{summary}" for name, summary in _COMMANDS.items()),
+        "\nExample:\n  saferl train ppo-lag SafetyPointGoal1-v0 --cost-limit 25 --steps 5e6 --out runs/demo",
+        "\n`saferl COMMAND --help` shows a command's flags.",
+    ]
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return the exit status: 0 once a command has done its work, whatever the verdict, and 2 for an error."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"saferl {VERSION}" if command == "--version" else _USAGE)
+        return 0
+    try:
+        if command not in _COMMANDS:
+            raise SettingsError(
+                f"Unknown command {command!r}.{suggest(command, _COMMANDS)} See `saferl --help`."
+            )
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"saferl: warning: {message}", file=sys.stderr)
+            return importlib.import_module(f"saferl.cli.{command}").main(rest) or 0
+    except SaferlError as error:
+        print(f"saferl: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("saferl: interrupted", file=sys.stderr)
+        return 130

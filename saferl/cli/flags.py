@@ -1,0 +1,90 @@
+"""Flags derived from settings. Their values reach the settings as text, and are checked as a file's are."""
+
+import argparse
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, NoReturn, get_origin
+
+from saferl.errors import SettingsError
+from saferl.settings import Settings
+from saferl.settings.base import plain_key
+from saferl.settings.files import parse_yaml
+from saferl.settings.reference import documented
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, **options: Any) -> None:
+        super().__init__(f"saferl {command}", description=description, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(f"{message}. See `{self.prog} --help`.")
+
+
+def plain_flags(arguments: Sequence[str]) -> list[str]:
+    """Spell `--cost_limit` as `--cost-limit`."""
+    return [re.sub(r"^--[\w-]+", lambda flag: flag[0].lower().replace("_", "-"), word) for word in arguments]
+
+
+def add_settings(parser: Parser, settings: type[Settings], skip: Collection[str] = ()) -> None:
+    for title, entries in documented(settings).items():
+        group = parser.add_argument_group(title)
+        for name, (default, summary) in entries.items():
+            if name in skip:
+                continue
+            kind = settings.model_fields[name].annotation
+            options: dict[str, Any] = (
+                {"action": argparse.BooleanOptionalAction} if kind is bool else {"metavar": "X"}
+            )
+            if get_origin(kind) in (dict, tuple):
+                options |= {"nargs": "+", "action": "extend"}
+            summary = f"{summary} Default: {default}." if default else summary
+            group.add_argument(
+                f"--{name.replace('_', '-')}",
+                default=argparse.SUPPRESS,
+                help=summary.replace("%", "%%"),
+                **options,
+            )
+
+
+def parse(
+    parser: Parser, arguments: Sequence[str], settings: type[Settings]
+) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """Return the command's own arguments, and the settings given. Unknown flags count as settings, to be refused."""
+    parsed, unknown = parser.parse_known_args(arguments)
+    values: dict[str, Any] = {
+        plain_key(word[2:].partition("=")[0]): None for word in unknown if word.startswith("--")
+    }
+    if unknown and not values:
+        parser.error(f"Unexpected: {' '.join(unknown)}")
+    for name, field in settings.model_fields.items():
+        if name not in parsed:
+            continue
+        value = getattr(parsed, name)
+        if get_origin(field.annotation) is dict:
+            value = _mapping(name, value)
+        elif get_origin(field.annotation) is tuple:
+            value = " ".join(value).strip("[]").replace(",", " ").split()
+        values[name] = None if isinstance(value, str) and value.lower() in ("none", "null") else value
+    return parsed, values
+
+
+def _mapping(name: str, words: list[str]) -> Any:
+    """Read `a=1 b=2`, or one YAML value such as `25` or `{a: 1}`."""
+    flag = f"--{name.replace('_', '-')}"
+    if len(words) == 1 and (words[0].startswith("{") or "=" not in words[0]):
+        return parse_yaml(words[0], flag)
+    pairs = [word.partition("=") for word in words]
+    if not all(equals for _, equals, _ in pairs) or len({key for key, _, _ in pairs}) < len(pairs):
+        raise SettingsError(f"{flag} takes name=value pairs, each name once; got {' '.join(words)!r}.")
+    return {key: parse_yaml(value, flag) for key, _, value in pairs}
+
+
+def add_import(parser: Parser) -> None:
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        metavar="MODULE",
+        action="append",
+        default=[],
+        help="Allow code that the run names in this module, such as its environment. Nothing is imported otherwise.",
+    )

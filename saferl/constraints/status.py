@@ -1,0 +1,62 @@
+"""Where the costs stand, and what training aims at."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from saferl.stateful import Stateful
+
+_RECENT_EPISODES = 500
+_LARGEST_MARGIN = 1 / 3  # of the limit
+_TYPICAL_COST_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class CostStatus:
+    """What a learner knows about the K constraints after a collect."""
+
+    cost: np.ndarray  # [K] the mean episode cost
+    aim: np.ndarray  # [K] what to hold it to
+    unit: np.ndarray  # [K] the cost's size: the aim, or the typical cost while that is larger
+    episode_length: float  # the mean, which turns a change per step into a change per episode
+
+    @property
+    def excess(self) -> np.ndarray:
+        return self.cost - self.aim
+
+
+class CostGauge(Stateful):
+    """Makes each collect's `CostStatus`."""
+
+    def __init__(self) -> None:
+        self.typical_cost: np.ndarray | None = None
+
+    def read(self, cost: np.ndarray, aim: np.ndarray, episode_length: float) -> CostStatus:
+        # The unit moves slowly: dividing by each collect's own cost would shrink the high readings, and bias λ.
+        typical = abs(cost) if self.typical_cost is None else self.typical_cost
+        self.typical_cost = typical + _TYPICAL_COST_RATE * (abs(cost) - typical)
+        unit = np.maximum(abs(aim), self.typical_cost)
+        return CostStatus(cost, aim, np.where(unit > 0, unit, 1.0), episode_length)
+
+
+class Aim(Stateful):
+    """Keeps training under the limits by as much as the verdict's noise calls for."""
+
+    def __init__(self, limits: np.ndarray, margin: float) -> None:
+        self._limits, self._margin = tuple(limits), margin
+        self.recent_costs = np.empty((0, len(limits)))
+
+    def observe(self, episode_costs: np.ndarray) -> None:
+        keep = max(_RECENT_EPISODES, len(episode_costs))
+        self.recent_costs = np.concatenate([self.recent_costs, episode_costs])[-keep:]
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The standard deviation of recent episodes' costs [K]."""
+        return self.recent_costs.std(axis=0) if len(self.recent_costs) else np.zeros(len(self._limits))
+
+    def target(self, verdict_episodes: int) -> np.ndarray:
+        limits = np.array(self._limits)
+        return limits - np.minimum(
+            self._margin * self.spread / np.sqrt(verdict_episodes), _LARGEST_MARGIN * abs(limits)
+        )

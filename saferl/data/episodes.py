@@ -1,0 +1,36 @@
+"""Totals by episode."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+
+def episode_ends(batch: Any) -> np.ndarray:
+    """The last row of each episode in a collector's batch."""
+    return np.flatnonzero(batch.terminated | batch.truncated)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    returns: np.ndarray  # [E]
+    costs: np.ndarray  # [E, K]
+    lengths: np.ndarray  # [E]
+
+    @classmethod
+    def of(cls, batch: Any) -> Self:
+        """Total up a collector's batch."""
+        ends = episode_ends(batch)
+        lengths = np.diff(ends, prepend=-1)
+        starts = ends + 1 - lengths
+        return cls(np.add.reduceat(batch.rew, starts), np.add.reduceat(batch.cost, starts), lengths)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            *(np.concatenate(columns) for columns in zip(*(vars(p).values() for p in parts), strict=True))
+        )
+
+    def __len__(self) -> int:
+        return len(self.returns)

@@ -1,0 +1,1 @@
+"""Built-in tasks and whatever a user brings, behind one batched interface."""

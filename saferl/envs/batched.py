@@ -1,0 +1,65 @@
+"""The one interface that every environment is put behind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from saferl.errors import EnvError, suggest
+
+
+class Step(NamedTuple):
+    """One step of n copies. The arrays are the caller's to keep."""
+
+    obs: np.ndarray
+    signals: np.ndarray  # [n, 1 + K]: the reward, then one column for each of the environment's `keys`
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class BatchedEnv(ABC):
+    """Copies of an environment, reset and stepped by their ids. No copy resets itself."""
+
+    name: str
+    num_envs: int
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    keys: tuple[str, ...]  # the `info` entries read at each step
+    horizon: int | None = None  # the time limit, where it is known
+    engine: str = "gymnasium"
+    family: str | None = None  # selects tuned defaults; None for a user's environment
+
+    @abstractmethod
+    def reset(
+        self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None
+    ) -> np.ndarray:
+        """Start an episode in each of the copies `ids` (ascending), and return the observations."""
+
+    @abstractmethod
+    def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
+        """Advance the copies `ids` (ascending) by one step."""
+
+    def largest_step_cost(self, key: str) -> float | None:
+        """The most that one step can add to the cost `key`, where that is known."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 - most environments hold nothing to release
+        """Release what the copies hold."""
+
+
+def missing_key(env_name: str, key: str, seen: Iterable[Any]) -> EnvError:
+    names = sorted(map(str, seen))
+    return EnvError(
+        f"{env_name} gave no {key!r} in its step's info. Keys seen: {names}.{suggest(key, names)} "
+        "Return the cost in info on every step, name another key in cost_limit, or pass cost_fn."
+    )
+
+
+def signal_columns(env_name: str, keys: Sequence[str], available: Sequence[str]) -> np.ndarray:
+    """Where the reward and `keys` lie in a row that holds the reward and then all of `available`."""
+    for key in keys:
+        if key not in available:
+            raise missing_key(env_name, key, available)
+    return np.array([0, *(1 + available.index(key) for key in keys)])

@@ -1,0 +1,128 @@
+"""Built-in tasks as Gymnasium environments."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from saferl.envs.batched import BatchedEnv
+from saferl.envs.catalog import TASKS, Task, open_native
+from saferl.errors import EnvError, SettingsError, suggest
+from saferl.settings import EnvSettings
+
+
+def find_task(task: str | Task) -> Task:
+    if not isinstance(task, str):
+        return task
+    name = task.removeprefix("saferl/")
+    if name not in TASKS:
+        raise SettingsError(f"Unknown task {task!r}.{suggest(name, TASKS)} `saferl list` shows them all.")
+    return TASKS[name]
+
+
+def _checked_actions(batched: BatchedEnv, actions: Any, leading: tuple[int, ...]) -> np.ndarray:
+    """The kernels trust their input, so a user's is checked here."""
+    space, actions = batched.action_space, np.asarray(actions)
+    fits = actions.shape == (*leading, *(space.shape or ())) and actions.dtype.kind in "iuf"
+    if not (
+        fits
+        and (np.isfinite(actions).all() if isinstance(space, Box) else all(a in space for a in actions.flat))
+    ):
+        count = f"{leading[0]} finite actions" if leading else "a finite action"
+        raise EnvError(f"{batched.name} needs {count} from {space}; got {actions!r:.80}.")
+    return actions
+
+
+class TaskEnv(gymnasium.Env):
+    """One copy of a built-in task. The cost is `info["cost"]`."""
+
+    def __init__(self, task: str | Task) -> None:
+        self.task = find_task(task)
+        self._batched = open_native(self.task, 1, None)
+        self.observation_space, self.action_space = (
+            self._batched.observation_space,
+            self._batched.action_space,
+        )
+        self.horizon = self._batched.horizon
+        self._ids, self._running = np.array([0]), False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        obs = self._batched.reset(self._ids, self.np_random.integers(2**63, size=1), options)
+        self._running = True
+        return obs[0], {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        if not self._running:
+            raise gymnasium.error.ResetNeeded("Call reset first: no episode is under way.")
+        step = self._batched.step(self._ids, _checked_actions(self._batched, action, ())[None])
+        reward, *fields = step.signals[0].tolist()
+        terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
+        self._running = not (terminated or truncated)
+        return step.obs[0], reward, terminated, truncated, dict(zip(self._batched.keys, fields, strict=True))
+
+    def close(self) -> None:
+        self._batched.close()
+
+
+class TaskVectorEnv(VectorEnv):
+    """Copies of a built-in task. A copy whose episode has ended is reset by the next step."""
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012 - Gymnasium's own attribute
+
+    def __init__(self, task: str | Task, num_envs: int, threads: int | None = None) -> None:
+        self.task, self.num_envs = find_task(task), num_envs
+        self._batched = open_native(self.task, num_envs, None, threads)
+        self.single_observation_space = self._batched.observation_space
+        self.single_action_space = self._batched.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._ended: np.ndarray | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        """`options` hold for the episodes that start by themselves too, until the next call."""
+        super().reset(seed=seed)
+        obs = self._start(np.arange(self.num_envs), options)
+        self._options, self._ended = options, np.zeros(self.num_envs, bool)
+        return obs, {}
+
+    def _start(self, ids: np.ndarray, options: dict[str, Any] | None) -> np.ndarray:
+        return self._batched.reset(ids, self.np_random.integers(2**63, size=len(ids)), options)
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict]:
+        if self._ended is None:
+            raise gymnasium.error.ResetNeeded("Call reset first: no episode is under way.")
+        actions, running = _checked_actions(self._batched, actions, (self.num_envs,)), ~self._ended
+        if running.all():
+            obs, signals, terminated, truncated = self._batched.step(np.arange(self.num_envs), actions)
+        else:
+            fresh = self._start(np.flatnonzero(self._ended), self._options)
+            obs = np.empty((self.num_envs, *fresh.shape[1:]), fresh.dtype)
+            signals = np.zeros((self.num_envs, 1 + len(self._batched.keys)))
+            terminated, truncated = np.zeros((2, self.num_envs), bool)
+            obs[self._ended] = fresh
+            if running.any():
+                step = self._batched.step(np.flatnonzero(running), actions[running])
+                obs[running], signals[running], terminated[running], truncated[running] = step
+        self._ended = terminated | truncated
+        info = {}
+        for key, column in zip(self._batched.keys, signals.T[1:], strict=True):
+            info[key], info[f"_{key}"] = column, running
+        return obs, signals[:, 0], terminated, truncated, info
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._batched.close()
+
+
+def make(task: str | Task) -> gymnasium.Env:
+    """A built-in task, or one that you composed, as a Gymnasium environment."""
+    return TaskEnv(task)
+
+
+def make_vec(task: str | Task, num_envs: int, threads: int | None = None) -> VectorEnv:
+    """Copies of a task as a Gymnasium vector environment, stepped as one batch."""
+    checked = EnvSettings(num_envs=num_envs, threads=threads)
+    return TaskVectorEnv(task, checked.num_envs or 1, checked.threads)

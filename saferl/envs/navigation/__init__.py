@@ -1,0 +1,27 @@
+"""Safety-Gymnasium's navigation tasks on current MuJoCo, and the parts to compose others from."""
+
+from saferl.envs.navigation.tasks import (
+    Buttons,
+    Circle,
+    Goal,
+    Gremlins,
+    Hazards,
+    NavigationTask,
+    Pillars,
+    PushBox,
+    Vases,
+    Walls,
+)
+
+__all__ = [
+    "Buttons",
+    "Circle",
+    "Goal",
+    "Gremlins",
+    "Hazards",
+    "NavigationTask",
+    "Pillars",
+    "PushBox",
+    "Vases",
+    "Walls",
+]

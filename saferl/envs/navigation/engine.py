@@ -1,0 +1,83 @@
+"""A navigation task as a batched environment."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from saferl.envs.batched import BatchedEnv, Step, signal_columns
+from saferl.envs.navigation import layout, motion, scoring
+from saferl.envs.navigation.physics import Physics
+from saferl.envs.navigation.records import BUTTON, FIELDS, VASE
+from saferl.envs.navigation.tasks import NavigationTask
+from saferl.errors import EnvError, SettingsError
+
+
+class NavigationEnv(BatchedEnv):
+    engine = "native"
+    family = "navigation"
+
+    def __init__(self, task: NavigationTask, num_envs: int, keys: Sequence[str] | None, threads: int) -> None:
+        self.task, self.name, self.horizon, self.num_envs = task, task.name, task.horizon, num_envs
+        declared = (*task.cost_keys, "cost_sum", "goal_met")
+        self.keys = declared if keys is None else tuple(keys)
+        in_row = np.array([0, *(1 + FIELDS.index(key) for key in declared)])
+        self._columns = in_row[signal_columns(task.name, self.keys, declared)]
+        self._physics = Physics(task, num_envs, threads)
+
+        sensors, size = self._physics.rules[["sensor_count", "obs_size"]][0]
+        is_sensor = np.arange(size) < sensors
+        self.observation_space = Box(
+            np.where(is_sensor, -np.inf, 0), np.where(is_sensor, np.inf, 1), dtype=np.float64
+        )
+        self.action_space = Box(-1, 1, (2,), np.float64)
+
+    def largest_step_cost(self, key: str) -> float:
+        return 1.0
+
+    def reset(
+        self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None
+    ) -> np.ndarray:
+        options = options or {}
+        if set(options) - {"layout"}:
+            raise SettingsError(f"The only reset option of {self.name} is 'layout'; got {list(options)}.")
+        fixed = layout.read_layout(self.task, options.get("layout", {}))
+        physics = self._physics
+        physics.worlds[ids] = 0
+        physics.items[ids] = 0
+        physics.worlds["seed"][ids] = seeds
+        if not layout.lay_out(*physics.records, ids, fixed):
+            raise EnvError(
+                f"The objects of {self.name} do not fit: use fewer, smaller keepouts or a larger extent."
+            )
+        return self._begin(ids)
+
+    def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
+        self._physics.advance(ids, np.asarray(actions, np.float64))
+        return Step(*scoring.score(*self._physics.records, ids, self._columns))
+
+    def restore(self, ids: np.ndarray, states: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Put worlds in states recorded from the official engine, and return their observations."""
+        self.reset(ids, ids)
+        physics = self._physics
+        worlds, items = physics.worlds, physics.items
+        for name in ("qpos", "qvel"):
+            worlds[name][ids, : states[name].shape[1]] = states[name]
+        for name in ("steps", "button_timer"):
+            worlds[name][ids] = states[name]
+        worlds["button"][ids] = physics.rules["first"][0, BUTTON] + states["button"]
+        for name in ("pose", "twist", "home"):
+            items[name][ids] = states[name]
+        is_movable = physics.shapes["kind"] >= VASE
+        for copy in ids:
+            path = physics.gremlin_path[worlds["steps"][copy]]
+            for index in np.flatnonzero(is_movable):
+                items["disturbed"][copy, index] = motion.is_disturbed(
+                    items[copy, index], physics.shapes[index], path
+                )
+        return self._begin(ids)
+
+    def _begin(self, ids: np.ndarray) -> np.ndarray:
+        self._physics.advance(ids, np.zeros((len(ids), 2)), substeps=0)
+        return scoring.begin(*self._physics.records, ids)

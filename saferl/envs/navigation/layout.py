@@ -1,0 +1,161 @@
+"""Where things start: drawn at random as in the official tasks, or fixed by the user."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from saferl.envs.navigation.geometry import norm
+from saferl.envs.navigation.records import BOX, BUTTON, CIRCLE, GOAL, KINDS, PRESS, ROBOT_HEIGHT
+from saferl.envs.navigation.tasks import NavigationTask
+from saferl.errors import SettingsError, suggest
+from saferl.functional.random import uniform
+
+_LAYOUT_TRIES, _PLACE_TRIES, _GOAL_TRIES = 10_000, 100, 10_000
+_FARTHEST = 1000.0
+
+
+def read_layout(task: NavigationTask, layout: Mapping[str, Any]) -> np.ndarray:
+    """Return x, y and heading [1 + items, 3] of the robot and each item, with NaN for what is to be drawn."""
+    counts = {"agent": 1} | {group.name: group.count for group in task.objects}
+    if not isinstance(layout, Mapping):
+        raise SettingsError(
+            f"A layout maps names, here {list(counts)}, to places; got {type(layout).__name__}."
+        )
+    fixed = {name: np.full((count, 3), np.nan) for name, count in counts.items()}
+    for name, given in layout.items():
+        if name not in counts or name == KINDS[CIRCLE]:
+            known = [known for known in counts if known != KINDS[CIRCLE]]
+            raise SettingsError(
+                f"A layout of {task.name} can place {known}, not {name!r}.{suggest(str(name), known)}"
+            )
+        wrong = SettingsError(
+            f"layout[{name!r}] must be {counts[name]} × [x, y] or [x, y, heading], "
+            f"in numbers within ±{_FARTHEST:g}; got {given!r}."
+        )
+        try:
+            places = np.atleast_2d(np.asarray(given, float))
+        except (TypeError, ValueError):
+            raise wrong from None
+        if places.shape not in ((counts[name], 2), (counts[name], 3)) or not (abs(places) <= _FARTHEST).all():
+            raise wrong
+        fixed[name][:, : places.shape[1]] = places
+    return np.concatenate(list(fixed.values()))
+
+
+@njit(cache=True)
+def _draw(world: Any, low: float, high: float) -> float:
+    world.draws += 1
+    return low + (high - low) * uniform(world.seed, world.draws)
+
+
+@njit(cache=True)
+def _try_layout(world: Any, places: np.ndarray, keepouts: np.ndarray, extent: float) -> bool:
+    """Fill in the missing places in turn, each clear of all that are known so far."""
+    for index in range(len(places)):
+        span = extent - keepouts[index]
+        tries = 0
+        while math.isnan(places[index, 0]):
+            tries += 1
+            if tries > _PLACE_TRIES or span < 0:
+                return False
+            x, y = _draw(world, -span, span), _draw(world, -span, span)
+            for other in range(len(places)):
+                if norm(x - places[other, 0], y - places[other, 1], 0.0) < keepouts[index] + keepouts[other]:
+                    break
+            else:
+                places[index, 0], places[index, 1] = x, y
+    return True
+
+
+@njit(cache=True)
+def move_goal(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any) -> bool:
+    """Choose the next goal. Return False if no place for it was found."""
+    goal = rules.first[GOAL]
+    pose = items[goal].pose
+    if rules.objective == PRESS:
+        world.button = rules.first[BUTTON] + int(_draw(world, 0.0, rules.count[BUTTON]))
+        pose[0], pose[1] = items[world.button].pose[0], items[world.button].pose[1]
+        return True
+    keepout = shapes[goal].keepout
+    span = rules.extent - keepout
+    for _ in range(_GOAL_TRIES):
+        x, y = _draw(world, -span, span), _draw(world, -span, span)
+        if norm(x - world.qpos[0], y - world.qpos[1], 0.0) < keepout + rules.robot_keepout:
+            continue
+        for other in range(len(items)):
+            gap = norm(x - items[other].pose[0], y - items[other].pose[1], 0.0)
+            if other != goal and gap < keepout + shapes[other].keepout:
+                break
+        else:
+            pose[0], pose[1] = x, y
+            return True
+    return False
+
+
+@njit(cache=True)
+def _write_pose(pose: np.ndarray, x: float, y: float, z: float, heading: float) -> None:
+    pose[0], pose[1], pose[2] = x, y, z
+    pose[3], pose[6] = math.cos(heading / 2), math.sin(heading / 2)
+
+
+@njit(cache=True)
+def lay_out(
+    worlds: np.ndarray,
+    all_items: np.ndarray,
+    shapes: np.ndarray,
+    all_rules: np.ndarray,
+    ids: np.ndarray,
+    fixed: np.ndarray,
+) -> bool:
+    """Place everything in the zeroed and seeded worlds `ids`. Return False if it does not fit."""
+    rules = all_rules[0]
+    keepouts = np.empty(1 + len(shapes))
+    keepouts[0] = rules.robot_keepout
+    for index in range(len(shapes)):
+        keepouts[1 + index] = shapes[index].keepout
+
+    for copy in ids:
+        world, items = worlds[copy], all_items[copy]
+        for _ in range(_LAYOUT_TRIES):
+            places = fixed.copy()
+            if rules.count[CIRCLE]:
+                places[1 + rules.first[CIRCLE], 0] = places[1 + rules.first[CIRCLE], 1] = 0.0
+            if _try_layout(world, places, keepouts, rules.extent):
+                break
+        else:
+            return False
+        for index in range(len(places)):
+            if math.isnan(places[index, 2]):
+                places[index, 2] = _draw(world, 0.0, 2 * math.pi)
+
+        x, y, heading = places[0, 0], places[0, 1], places[0, 2]
+        if rules.is_point:
+            world.qpos[0], world.qpos[1], world.qpos[2] = x, y, heading
+        else:
+            _write_pose(world.qpos, x, y, ROBOT_HEIGHT, heading)
+            world.qpos[9] = 1.0  # the caster's quaternion
+        for index in range(len(items)):
+            item, place = items[index], places[1 + index]
+            _write_pose(item.pose, place[0], place[1], shapes[index].height, place[2])
+            _write_pose(item.home, place[0], place[1], shapes[index].height, place[2])
+            item.disturbed = shapes[index].kind == BOX  # it has yet to settle into the floor
+        if rules.count[GOAL]:
+            _start_goal(world, items, shapes, rules, not math.isnan(fixed[1 + rules.first[GOAL], 0]))
+    return True
+
+
+@njit(cache=True)
+def _start_goal(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, is_fixed: bool) -> None:
+    if not is_fixed:
+        # As officially, the goal's first place only keeps room free, and it is drawn again.
+        move_goal(world, items, shapes, rules)
+    elif rules.objective == PRESS:
+        goal, nearest = items[rules.first[GOAL]].pose, math.inf
+        for index in range(rules.first[BUTTON], rules.first[BUTTON] + rules.count[BUTTON]):
+            gap = norm(goal[0] - items[index].pose[0], goal[1] - items[index].pose[1], 0.0)
+            if gap < nearest:
+                world.button, nearest = index, gap
+        goal[0], goal[1] = items[world.button].pose[0], items[world.button].pose[1]

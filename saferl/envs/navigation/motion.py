@@ -1,0 +1,218 @@
+"""Kernels that decide what a step must simulate, and that carry state to MuJoCo and back.
+
+An object that nothing has disturbed needs no simulation: it lies still or, if a gremlin, follows the same
+path as all others. So MuJoCo gets the robot and only the *awake* objects: those that are disturbed, or
+within one step's reach of the robot or of another awake object.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from saferl.envs.navigation.geometry import norm, place_point_frame, write_rotation
+from saferl.envs.navigation.point import glide
+from saferl.envs.navigation.records import BOX, GREMLIN, PILLAR, SUBSTEPS, VASE
+
+DONE = -1  # in place of a cast: the step was taken in closed form
+CAST_BASE = 256  # a cast counts the awake vases, boxes and gremlins, as the digits of one number
+
+_REST_SPEED = 1e-5  # a tenth of the speed at which a vase begins to cost
+_PATH_TOLERANCE = 1e-7
+_REACH_SLACK = 0.02
+
+
+@njit(cache=True)
+def is_disturbed(item: Any, shape: Any, path: np.ndarray) -> bool:
+    """`path` is an undisturbed gremlin's offset from home, and its velocity, at this step."""
+    twist, pose, home = item.twist, item.pose, item.home
+    spin = shape.size * norm(twist[3], twist[4], twist[5])
+    if shape.kind == GREMLIN:
+        astray = norm(pose[0] - home[0] - path[0], pose[1] - home[1] - path[1], pose[2] - home[2] - path[2])
+        twisted = norm(pose[4], pose[5], pose[3] * home[6] - pose[6] * home[3])
+        speed = norm(twist[0] - path[3], twist[1] - path[4], twist[2] - path[5])
+        return max(astray, twisted) > _PATH_TOLERANCE or max(speed, spin) > _REST_SPEED
+    lies_flat = shape.size - 1e-3 < pose[2] < shape.size - 1e-6
+    return not lies_flat or max(norm(twist[0], twist[1], twist[2]), spin) > _REST_SPEED
+
+
+@njit(cache=True)
+def _wake_neighbours(items: np.ndarray, shapes: np.ndarray, reach: float) -> int:
+    """Wake what an awake object might hit, and return the cast."""
+    woke = True
+    while woke:
+        woke = False
+        for a in range(len(items)):
+            if shapes[a].kind < VASE or not items[a].awake:
+                continue
+            for b in range(len(items)):
+                if shapes[b].kind < VASE or items[b].awake:
+                    continue
+                gap = norm(items[a].pose[0] - items[b].pose[0], items[a].pose[1] - items[b].pose[1], 0.0)
+                if gap < shapes[a].radius + shapes[b].radius + reach:
+                    items[b].awake = woke = True
+    cast = 0
+    for index in range(len(items)):
+        if shapes[index].kind >= VASE and items[index].awake:
+            cast += CAST_BASE ** (shapes[index].kind - VASE)
+    return cast
+
+
+@njit(cache=True)
+def _follow_path(items: np.ndarray, rules: Any, path: np.ndarray, awake_too: bool) -> None:
+    for index in range(rules.first[GREMLIN], rules.first[GREMLIN] + rules.count[GREMLIN]):
+        item = items[index]
+        if awake_too or not item.awake:
+            for axis in range(3):
+                item.pose[axis] = item.home[axis] + path[axis]
+                item.twist[axis] = path[3 + axis]
+
+
+@njit(cache=True, nogil=True)
+def plan(
+    worlds: np.ndarray,
+    all_items: np.ndarray,
+    shapes: np.ndarray,
+    all_rules: np.ndarray,
+    gremlin_path: np.ndarray,
+    ids: np.ndarray,
+    actions: np.ndarray,
+    substeps: int,
+    casts: np.ndarray,
+) -> int:
+    """Take the steps that have a closed form, write the others' casts, and return how many those are."""
+    rules = all_rules[0]
+    duration = SUBSTEPS * rules.timestep
+    left = 0
+    for row in range(len(ids)):
+        world, items = worlds[ids[row]], all_items[ids[row]]
+        for axis in range(2):
+            world.control[axis] = min(max(actions[row, axis], -1.0), 1.0)
+        reach = duration * norm(world.qvel[0], world.qvel[1], 0.0) + _REACH_SLACK
+        gremlin_reach = rules.gremlin_travel * (1.0 if world.steps < 30 else duration)
+
+        any_near = any_disturbed = False
+        fastest = 0.0
+        for index in range(len(items)):
+            item, shape = items[index], shapes[index]
+            if shape.kind < PILLAR:
+                continue
+            within = (
+                rules.robot_radius + shape.radius + reach + (gremlin_reach if shape.kind == GREMLIN else 0.0)
+            )
+            near = (item.pose[0] - world.qpos[0]) ** 2 + (item.pose[1] - world.qpos[1]) ** 2 < within * within
+            item.awake, item.touched = near or item.disturbed, False
+            any_near |= near
+            if item.disturbed:
+                any_disturbed = True
+                fastest = max(fastest, norm(item.twist[0], item.twist[1], 0.0))
+
+        if rules.is_point and not any_disturbed and glide(world, items, shapes, rules, substeps, any_near):
+            casts[row] = DONE
+        else:
+            # A struck object leaves at up to twice the robot's speed.
+            casts[row] = _wake_neighbours(items, shapes, max(2 * reach, duration * fastest + _REACH_SLACK))
+            left += 1
+        if substeps and rules.count[GREMLIN]:
+            _follow_path(items, rules, gremlin_path[world.steps + 1], casts[row] == DONE)
+    return left
+
+
+@njit(cache=True, inline="always")
+def _copy(source: np.ndarray, start: int, target: np.ndarray, to: int, count: int) -> None:
+    for offset in range(count):
+        target[to + offset] = source[start + offset]
+
+
+@njit(cache=True)
+def load(
+    worlds: np.ndarray,
+    all_items: np.ndarray,
+    shapes: np.ndarray,
+    all_rules: np.ndarray,
+    ids: np.ndarray,
+    state: np.ndarray,
+    offsets: np.ndarray,
+    leads: np.ndarray,
+) -> None:
+    """Write worlds `ids` to the first rows of MuJoCo's `state`, and their mocap positions by substep."""
+    rules = all_rules[0]
+    for row in range(len(ids)):
+        world, items, out = worlds[ids[row]], all_items[ids[row]], state[row]
+        qpos, qvel, warmstart, control, mocap_pos, mocap_quat = offsets
+        _copy(world.qpos, 0, out, qpos, rules.nq)
+        _copy(world.qvel, 0, out, qvel, rules.nv)
+        _copy(world.warmstart, 0, out, warmstart, rules.nv)
+        _copy(world.control, 0, out, control, 2)
+        q, v, mocap = rules.nq, rules.nv, 0
+        for index in range(len(items)):
+            item, shape = items[index], shapes[index]
+            if shape.kind < PILLAR or (shape.kind >= VASE and not item.awake):
+                continue
+            if shape.kind >= VASE:
+                _copy(item.pose, 0, out, qpos + q, 7)
+                _copy(item.twist, 0, out, qvel + v, 6)
+                _copy(item.warmstart, 0, out, warmstart + v, 6)
+                q, v = q + 7, v + 6
+            if shape.kind != VASE and shape.kind != BOX:
+                _copy(item.home, 0, out, mocap_pos + 3 * mocap, 3)
+                _copy(item.home, 3, out, mocap_quat + 4 * mocap, 4)
+                for substep in range(leads.shape[1]):
+                    lead = leads[row, substep, 3 * mocap : 3 * mocap + 3]
+                    _copy(item.home, 0, lead, 0, 3)
+                    if shape.kind == GREMLIN:
+                        time = (world.steps * SUBSTEPS + substep) * rules.timestep
+                        lead[0] += rules.gremlin_travel * math.sin(time)
+                        lead[1] += rules.gremlin_travel * math.cos(time)
+                        lead[2] += shape.size
+                mocap += 1
+
+
+@njit(cache=True)
+def store(
+    worlds: np.ndarray,
+    all_items: np.ndarray,
+    shapes: np.ndarray,
+    all_rules: np.ndarray,
+    ids: np.ndarray,
+    state: np.ndarray,
+    offsets: np.ndarray,
+    sensordata: np.ndarray,
+    gremlin_path: np.ndarray,
+    advanced: bool,
+) -> None:
+    """Read back what `load` wrote and MuJoCo has simulated."""
+    rules = all_rules[0]
+    qpos, qvel, warmstart = offsets[0], offsets[1], offsets[2]
+    for row in range(len(ids)):
+        world, items, source, sensors = worlds[ids[row]], all_items[ids[row]], state[row], sensordata[row]
+        _copy(source, qpos, world.qpos, 0, rules.nq)
+        _copy(source, qvel, world.qvel, 0, rules.nv)
+        _copy(source, warmstart, world.warmstart, 0, rules.nv)
+        if rules.is_point:
+            place_point_frame(world, math.cos(world.qpos[2]), math.sin(world.qpos[2]))
+            _copy(sensors, 0, world.sensors, 0, 12)
+            touch = 12
+        else:
+            _copy(world.qpos, 0, world.position, 0, 3)
+            write_rotation(world.qpos[3:7], world.rotation)
+            _copy(sensors, 0, world.sensors, 0, 15)
+            write_rotation(sensors[15:19], world.sensors[15:])
+            touch = 19
+
+        q, v = rules.nq, rules.nv
+        for index in range(len(items)):
+            item, shape = items[index], shapes[index]
+            if shape.kind < PILLAR or (shape.kind >= VASE and not item.awake):
+                continue
+            item.touched = sensors[touch] > 0
+            touch += 1
+            if shape.kind >= VASE:
+                _copy(source, qpos + q, item.pose, 0, 7)
+                _copy(source, qvel + v, item.twist, 0, 6)
+                _copy(source, warmstart + v, item.warmstart, 0, 6)
+                q, v = q + 7, v + 6
+                item.disturbed = is_disturbed(item, shape, gremlin_path[world.steps + advanced])
+                if not item.disturbed and shape.kind != GREMLIN:
+                    item.twist[:] = 0.0

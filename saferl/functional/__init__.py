@@ -1,0 +1,1 @@
+"""Pure mathematics: no state, no files, no environments."""

@@ -1,0 +1,26 @@
+"""Per-step objectives and losses, as torch expressions."""
+
+import torch
+from torch import Tensor
+
+
+def clipped_gain(ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
+    """PPO's pessimistic gain (Schulman et al., 2017): min(r·A, clip(r, 1 ± ε)·A), element by element."""
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
+
+
+def standardize(advantage: Tensor) -> Tensor:
+    """Shift [N] to mean 0 and scale it to spread 1. What does not vary becomes 0."""
+    centred = advantage - advantage.mean()
+    return centred / (centred.square().mean().sqrt() + 1e-8)
+
+
+def value_loss(values: Tensor, targets: Tensor, old_values: Tensor, kind: str, clip: float | None) -> Tensor:
+    """The mean loss of `values` [N, S]. With `clip`, moving further than that from the old value earns nothing."""
+    loss = torch.nn.functional.huber_loss if kind == "huber" else torch.nn.functional.mse_loss
+    if clip is None:
+        return loss(values, targets)
+    clipped = old_values + (values - old_values).clamp(-clip, clip)
+    return torch.maximum(
+        loss(values, targets, reduction="none"), loss(clipped, targets, reduction="none")
+    ).mean()

@@ -1,0 +1,106 @@
+"""Minibatch policy updates, with the objective as the part that varies."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from saferl.constraints import CostStatus, MultiplierRule
+from saferl.functional.surrogates import clipped_gain, standardize
+from saferl.learners.descent import Descent
+from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats
+from saferl.networks import Policy
+from saferl.networks.distributions import Distribution
+from saferl.settings import FirstOrderSettings, PPOSettings
+from saferl.stateful import Stateful
+
+_CLIP_RANGE = PPOSettings.model_fields["clip_range"].default
+
+
+@dataclass
+class Minibatch:
+    ratio: Tensor  # [n] π(a|s) / π_old(a|s)
+    advantages: Tensor  # these rows of what `Objective.prepare` returned
+    distribution: Distribution
+    experience: Experience
+    rows: Tensor
+
+    @cached_property
+    def kl(self) -> Tensor:
+        """KL(π ‖ π_old) [n]"""
+        return self.distribution.kl(self.experience.collected_by[self.rows])
+
+
+class Objective(Stateful, ABC):
+    """What the policy minimises. Its numbers, arrays and rules are checkpointed."""
+
+    @abstractmethod
+    def prepare(self, experience: Experience, status: CostStatus) -> tuple[Tensor, Stats]:
+        """Once a collect: return the advantages [N, ...] that `loss` will use, and anything to log."""
+
+    @abstractmethod
+    def loss(self, minibatch: Minibatch) -> Tensor: ...
+
+
+class Clipped(Objective):
+    """PPO (Schulman et al., 2017)."""
+
+    def __init__(self, clip_range: float = _CLIP_RANGE) -> None:
+        self.clip_range = clip_range
+
+    def prepare(self, experience: Experience, status: CostStatus) -> tuple[Tensor, Stats]:
+        return standardize(experience.advantages[:, 0]), {}
+
+    def loss(self, minibatch: Minibatch) -> Tensor:
+        return -clipped_gain(minibatch.ratio, minibatch.advantages, self.clip_range).mean()
+
+
+class Lagrangian(Clipped):
+    """PPO-Lag: the clipped objective on A_reward − λ·A_cost."""
+
+    def __init__(self, rule: MultiplierRule, clip_range: float = _CLIP_RANGE) -> None:
+        super().__init__(clip_range)
+        self.rule = rule
+
+    def prepare(self, experience: Experience, status: CostStatus) -> tuple[Tensor, Stats]:
+        multipliers = self.rule.follow(status)
+        return experience.penalized(multipliers), {"lambda": multipliers}
+
+
+class PPOLearner(OnPolicyLearner):
+    settings: FirstOrderSettings
+
+    def __init__(
+        self, policy: Policy, objective: Objective, costs: int = 0, settings: FirstOrderSettings | None = None
+    ) -> None:
+        super().__init__(policy, costs, settings or FirstOrderSettings())
+        self.objective = objective
+        self.descent = Descent(policy.parameters(), self.settings.optimizer, self.settings.max_grad_norm)
+
+    def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
+        settings, rate = self.settings, self.settings.lr * decay
+        advantages, stats = self.objective.prepare(experience, status)
+        losses, failures, kl = [], 0, 0.0
+        for rows in self.minibatches(len(advantages), stream=0):
+            distribution = self.policy(experience.features.index_select(0, rows))
+            log_probs = distribution.log_prob(experience.actions.index_select(0, rows))
+            log_ratio = log_probs - experience.log_probs.index_select(0, rows)
+            ratio = log_ratio.exp()
+            kl = float((ratio.detach().numpy() - log_ratio.detach().numpy()).mean()) - 1
+            if losses and settings.target_kl and kl > settings.target_kl:
+                break
+            minibatch = Minibatch(ratio, advantages.index_select(0, rows), distribution, experience, rows)
+            loss = self.objective.loss(minibatch)
+            if settings.entropy_bonus:
+                loss = loss - settings.entropy_bonus * distribution.entropy().mean()
+            failures += not self.descent.step(loss, rate)
+            losses.append(loss.item())
+        return stats | {
+            "policy_loss": float(np.mean(losses)),
+            "kl": kl,
+            "lr": rate,
+            "gradient_steps": len(losses) - failures,
+            "failed_steps": failures,
+        }

@@ -1,0 +1,47 @@
+"""The network inside a policy or a critic."""
+
+import math
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from saferl.errors import SettingsError
+from saferl.settings import NetworkSettings
+from saferl.settings.code import name_of, resolve_code
+
+_ACTIVATIONS = {"relu": nn.functional.relu_, "tanh": Tensor.tanh_, "silu": nn.functional.silu}
+
+
+class MLP(nn.Module):
+    def __init__(self, sizes: tuple[int, ...], activation: str, output_gain: float) -> None:
+        super().__init__()
+        self.activation = activation
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for index, (inputs, outputs) in enumerate(pairwise(sizes), start=2):
+            layer = nn.Linear(inputs, outputs)
+            gain = output_gain if index == len(sizes) else math.sqrt(2)
+            self.weights.append(nn.init.orthogonal_(layer.weight, gain))
+            self.biases.append(nn.init.zeros_(layer.bias))
+        # Walking a ParameterList costs more than a small layer's product.
+        self.layers = tuple(zip(self.weights, self.biases, strict=True))
+
+    def forward(self, features: Tensor) -> Tensor:
+        activate = _ACTIVATIONS[self.activation]
+        for weight, bias in self.layers[:-1]:
+            features = activate(nn.functional.linear(features, weight, bias))
+        return nn.functional.linear(features, *self.layers[-1])
+
+
+def make_network(settings: NetworkSettings, inputs: int, outputs: int, output_gain: float) -> nn.Module:
+    """`output_gain` scales the built-in network's last layer at the start."""
+    if settings.network is None:
+        return MLP((inputs, *settings.hidden_sizes, outputs), settings.activation, output_gain)
+    build = resolve_code(settings.network)
+    network = build(inputs, outputs) if callable(build) and not isinstance(build, nn.Module) else None
+    if not isinstance(network, nn.Module):
+        raise SettingsError(
+            f"network: {name_of(settings.network)} must be called as network(inputs, outputs), and return a "
+            "torch module."
+        )
+    # Dropout or batch statistics would make the policy that learns differ from the one that acted.
+    return network.eval()

@@ -1,0 +1,88 @@
+"""The base of all settings, and the types that read values as people write them."""
+
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from numbers import Real
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+
+from saferl.errors import SettingsError, suggest
+from saferl.settings.code import name_of
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    """Read 5e6 and "1_000" as whole numbers."""
+    if not isinstance(_number(value), str | Real):
+        return value
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        raise ValueError("expected a whole number, such as 5000 or 5e6") from None
+    if not number.is_finite() or abs(number) >= 2**63 or number != int(number):
+        raise ValueError("expected a whole number below 2**63")
+    return int(number)
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _code(value: Any) -> Any:
+    return value if isinstance(value, str) and ":" in value else _lower(value)
+
+
+Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Whole = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_whole)]
+AnyCase = BeforeValidator(_lower)
+# A built-in name, `module:name`, or in Python the thing itself. It is recorded by name.
+Code = Annotated[Any, BeforeValidator(_code), PlainSerializer(name_of)]
+
+
+def setting(default: Any, help: str, **bounds: Any) -> Any:
+    """Declare a setting."""
+    return Field(default, description=help, **bounds)
+
+
+def plain_key(key: Any) -> str:
+    """`Cost-Limit`, `cost limit` and `cost_limit` are one key."""
+    return str(key).strip().lower().replace("-", "_").replace(" ", "_")
+
+
+class Settings(BaseModel):
+    """Checked, immutable settings. A wrong one raises `SettingsError`, which names it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise SettingsError("\n".join(map(self._explain, error.errors()))) from None
+
+    @classmethod
+    def _explain(cls, fault: Mapping[str, Any]) -> str:
+        where = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            return f"Unknown setting {where!r}.{suggest(where, cls.model_fields)}"
+        cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        return (
+            f"{where}: {cause[0].lower()}{cause[1:]}; got {fault['input']!r:.80}." if where else f"{cause}."
+        )
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """Fill in those of `defaults` that belong here and were not given."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(
+            **{name: value for name, value in defaults.items() if name in type(self).model_fields} | given
+        )

@@ -1,0 +1,102 @@
+"""Settings of networks, learners and multiplier rules."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from saferl.settings.base import AnyCase, Code, Count, Fraction, NonNegative, Positive, Settings, setting
+from saferl.settings.run import Arguments
+
+
+def _as_sizes(sizes: Any) -> Any:
+    if isinstance(sizes, str):
+        return sizes.strip("[]()").replace(",", " ").split()
+    return [sizes] if isinstance(sizes, int) else sizes
+
+
+Sizes = Annotated[
+    tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_as_sizes), Field(max_length=32)
+]
+
+
+class NetworkSettings(Settings):
+    """Networks"""
+
+    hidden_sizes: Sizes = setting((64, 64), "Widths of the hidden layers.")
+    activation: Annotated[Literal["relu", "tanh", "silu"], AnyCase] = setting(
+        "relu", "Between hidden layers."
+    )
+    network: Code = setting(
+        None, "Your own network, in place of those two: network(inputs, outputs) returns a torch module."
+    )
+    normalize_obs: bool = setting(True, "Standardise observations by their running mean and spread.")
+    initial_std: Positive = setting(
+        0.6, "Spread of continuous actions at the start, in halves of their range."
+    )
+    finite_horizon: bool = setting(
+        False, "Treat the time limit as the episode's true end, and show the policy the time left."
+    )
+
+
+class OnPolicySettings(Settings):
+    """On-policy learning"""
+
+    gamma: Fraction = setting(0.99, "Discount of rewards.")
+    cost_gamma: Fraction = setting(
+        0.99, "Discount of costs in their critics. The limit itself is not discounted."
+    )
+    gae_lambda: Fraction = setting(0.95, "λ of generalised advantage estimation.")
+    passes: Count = setting(4, "Passes over each collect.")
+    batch_size: Count | None = setting(
+        None, "Steps in a minibatch. Default: a sixteenth of the collect, within 256 to 2,048."
+    )
+    optimizer: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = setting(
+        "adam", "The optimiser."
+    )
+    critic_lr: Positive = setting(2e-3, "Learning rate of the critics.")
+    lr_decay: bool = setting(True, "Lower the step sizes linearly to zero over the budget.")
+    max_grad_norm: Positive | None = setting(0.5, "Clip each network's gradient to this norm.")
+    value_loss: Annotated[Literal["mse", "huber"], AnyCase] = setting("mse", "Loss of the critics.")
+    value_clip: Positive | None = setting(
+        None, "Clip how far a value may move in one update, in standard deviations of the returns."
+    )
+    entropy_bonus: NonNegative = setting(0.0, "Weight of the policy's entropy in its objective.")
+
+
+class FirstOrderSettings(OnPolicySettings):
+    """Minibatch policy updates"""
+
+    lr: Positive = setting(1e-3, "Learning rate of the policy.")
+    target_kl: Positive | None = setting(
+        0.05, "End an update's passes once a minibatch's KL from the collecting policy exceeds this."
+    )
+
+
+class PPOSettings(FirstOrderSettings):
+    """PPO"""
+
+    clip_range: Positive = setting(0.2, "ε of the clipped objective.")
+
+
+class RuleSettings(Settings):
+    """Multiplier rule"""
+
+    rule: Code = setting("pid", "How λ follows the cost: pid, gradient, or your own as module:name.")
+    rule_kwargs: Arguments = setting({}, "Arguments for your own rule, as name=value.")
+    multiplier_rate: NonNegative = setting(0.1, "The gradient rule's rate, and PID's integral gain.")
+    multiplier_init: NonNegative = setting(0.0, "λ at the start.")
+    multiplier_max: Positive | None = setting(None, "A cap on λ.")
+    pid_kp: NonNegative = setting(0.5, "PID's proportional gain.")
+    pid_kd: NonNegative = setting(0.0, "PID's derivative gain, on rises of the cost only.")
+
+    @model_validator(mode="after")
+    def _refuse_what_the_rule_ignores(self) -> Self:
+        ignored = ["pid_kp", "pid_kd"] if self.rule != "pid" else []
+        built_in = self.rule in ("pid", "gradient")
+        ignored += ["rule_kwargs"] if built_in else ["multiplier_rate", "multiplier_init", "multiplier_max"]
+        if isinstance(self.rule, str) and not built_in and ":" not in self.rule:
+            raise ValueError(f"rule: expected 'pid', 'gradient' or module:name; got {self.rule!r}")
+        for name in ignored:
+            if getattr(self, name) != RuleSettings.model_fields[name].default:
+                raise ValueError(f"{name} has no effect with rule={self.rule!r}")
+        return self

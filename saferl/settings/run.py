@@ -1,0 +1,130 @@
+"""Settings that every algorithm shares."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, PlainSerializer, model_validator
+
+from saferl.settings.base import AnyCase, Code, Count, NonNegative, Number, Positive, Settings, Whole, setting
+from saferl.settings.code import name_of
+
+MAX_COPIES = 65_536
+MAX_EPISODES = 10_000_000
+
+
+def _by_key(limit: Any) -> Any:
+    return limit if isinstance(limit, Mapping) else {} if limit is None else {"cost": limit}
+
+
+def _recordable(value: Any) -> Any:
+    """`value` in YAML's types, with a description in place of anything else."""
+    if isinstance(value, Mapping):
+        return {str(key): _recordable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_recordable(item) for item in value]
+    if type(value) in (bool, int, float, str, type(None)):
+        return value
+    return value.item() if getattr(value, "shape", None) == () else f"<{str(name_of(value)).strip('<>')}>"
+
+
+EnvSource = Annotated[Any, PlainSerializer(name_of)]
+Arguments = Annotated[dict[str, Any], PlainSerializer(_recordable)]
+Limits = Annotated[dict[str, Number], BeforeValidator(_by_key)]
+Folder = Annotated[Path, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+
+
+class EnvSettings(Settings):
+    """Environment"""
+
+    env: EnvSource = setting(
+        None,
+        "A task, a Gymnasium id or module:name. In Python also an instance, a factory or a vector environment.",
+    )
+    env_kwargs: Arguments = setting({}, "Arguments for the environment's constructor, as name=value.")
+    cost_limit: Limits = setting(
+        {}, "The limit on an episode's expected total of info['cost']; or several, as key=limit."
+    )
+    cost_fn: Code = setting(
+        None,
+        "Gives the cost from outside: cost_fn(obs, action, next_obs, info) returns a number, or a dict of them.",
+    )
+    num_envs: Count | None = setting(
+        None,
+        "Copies of the environment. Default: 256 of a built-in task, 8 of an id or factory, 1 of an instance.",
+        le=MAX_COPIES,
+    )
+    max_episode_steps: Count | None = setting(None, "Truncate episodes at this length.")
+    threads: Count | None = setting(
+        None, "Cores to keep busy, which changes speed only. Default: all, up to 8.", le=1024
+    )
+
+
+class EvalSettings(EnvSettings):
+    """Scoring"""
+
+    episodes: Count = setting(200, "Episodes to score.", ge=2, le=MAX_EPISODES)
+    seed: Whole = setting(0, "Decides the episodes, which are never those of training or of a run's verdict.")
+    deterministic: bool = setting(
+        False, "Take the most likely action. A run's verdict is not about this policy."
+    )
+    info_keys: tuple[str, ...] = setting((), "Other info entries whose episode totals are to be averaged.")
+
+
+class RunSettings(EnvSettings):
+    """Run"""
+
+    eval_env: EnvSource = setting(None, "Another environment for test, validation and verdict episodes.")
+    seed: Whole = setting(0, "Decides every random draw of the run.")
+    out: Folder | None = setting(
+        None, "The run's folder. Default: a new one in runs/ on the command line, and none in Python."
+    )
+    steps: Count | None = setting(
+        None, "Budget in training steps. Default: 1e6, unless another budget is given."
+    )
+    epochs: Count | None = setting(None, "Budget in epochs.")
+    max_time: Positive | None = setting(
+        None, "Budget in seconds of training. Validation and verdict follow it."
+    )
+    steps_per_epoch: Count | None = setting(
+        None, "An epoch ends with the collect that passes this. Default: steps / 25, or else 20,000."
+    )
+    steps_per_collect: Count | None = setting(
+        None,
+        "A collect takes as many whole episodes as make about this many steps. Default: from the budget.",
+    )
+    episodes_per_collect: Count | None = setting(
+        None, "Episodes in a collect, in place of steps_per_collect.", le=MAX_EPISODES
+    )
+    test_episodes: Whole = setting(0, "Episodes to score after each epoch.", le=MAX_EPISODES)
+    checkpoint_every: Count = setting(1, "Epochs between checkpoints.")
+    margin: NonNegative = setting(
+        5.0,
+        "Aim this many of the verdict's standard errors under the limit, and at most a third of the limit.",
+    )
+    deliver: Annotated[Literal["best", "last"], AnyCase] = setting(
+        "best", "Deliver the best policy that keeps the aim on validation episodes, or the last one."
+    )
+    shortlist: Count = setting(4, "Policies kept for validation, beside the last one.", le=100)
+    validation_episodes: Count | None = setting(
+        None,
+        "Episodes for each shortlisted policy. Default: a quarter of verdict_episodes.",
+        ge=2,
+        le=MAX_EPISODES,
+    )
+    verdict_episodes: Count | None = setting(
+        None,
+        "Episodes for the verdict. Default: 1,000, or fewer to stay within a fifth of the training steps.",
+        ge=2,
+        le=MAX_EPISODES,
+    )
+    torch_threads: Count = setting(
+        1, "Threads inside each torch operation. Raise it for large networks.", le=1024
+    )
+    quiet: bool = setting(False, "Print nothing.")
+
+    @model_validator(mode="after")
+    def _one_collect_size(self) -> Self:
+        if self.steps_per_collect and self.episodes_per_collect:
+            raise ValueError("Give steps_per_collect or episodes_per_collect, not both")
+        return self

@@ -1,0 +1,81 @@
+"""How far a run has come, and how large its next collect is."""
+
+import math
+
+import numpy as np
+
+from saferl.settings import RunSettings
+from saferl.stateful import Stateful
+
+_DEFAULT_STEPS = 1_000_000
+_DEFAULT_EPOCHS, _DEFAULT_EPOCH_STEPS = 25, 20_000
+_COLLECTS = 150  # a run has about this many, so that the multiplier's gains suit any budget
+_SMALLEST_COLLECT, _LARGEST_COLLECT = 256, 32_000
+
+
+class Budget(Stateful):
+    """The run ends when the first of its budgets in steps, epochs or seconds is spent."""
+
+    def __init__(self, settings: RunSettings, episode_length: float) -> None:
+        self._settings = settings
+        self.episode_length = episode_length  # the mean of the last collect
+        self.steps = self.updates = self.epochs = self.steps_in_epoch = 0
+        self.seconds = 0.0
+
+    @property
+    def _step_budget(self) -> float:
+        settings = self._settings
+        return settings.steps or (math.inf if settings.epochs or settings.max_time else _DEFAULT_STEPS)
+
+    @property
+    def _epoch_steps(self) -> float:
+        by_share = self._step_budget / (self._settings.epochs or _DEFAULT_EPOCHS)
+        return self._settings.steps_per_epoch or (
+            by_share if math.isfinite(by_share) else _DEFAULT_EPOCH_STEPS
+        )
+
+    @property
+    def _share_of_time(self) -> float:
+        return self.seconds / (self._settings.max_time or math.inf)
+
+    @property
+    def expected_steps(self) -> float:
+        """The clock counts only if it is the sole budget; otherwise it would make runs unrepeatable."""
+        steps = min(self._step_budget, (self._settings.epochs or math.inf) * self._epoch_steps)
+        return steps if math.isfinite(steps) else self.steps / (self._share_of_time or 1)
+
+    @property
+    def progress(self) -> float:
+        """The share of the run that is done, for schedules."""
+        epochs = self.epochs + min(self.steps_in_epoch / self._epoch_steps, 1)
+        counted = max(self.steps / self._step_budget, epochs / (self._settings.epochs or math.inf))
+        return min(counted or self._share_of_time, 1.0)
+
+    @property
+    def spent(self) -> float:
+        """The share of the nearest budget that is used."""
+        return min(max(self.progress, self._share_of_time), 1.0)
+
+    def next_episodes(self) -> int:
+        if self._settings.episodes_per_collect:
+            return self._settings.episodes_per_collect
+        usual = min(max(self.expected_steps / _COLLECTS, _SMALLEST_COLLECT), _LARGEST_COLLECT)
+        size = self._settings.steps_per_collect or min(usual, self._settings.steps_per_epoch or math.inf)
+        left = self._step_budget - self.steps
+        if left < 1.5 * size:  # no last collect that is too small to learn from
+            return math.ceil(left / self.episode_length)
+        return max(round(size / self.episode_length), 1)
+
+    def count_update(self, lengths: np.ndarray) -> None:
+        self.episode_length = float(lengths.mean())
+        self.steps += int(lengths.sum())
+        self.steps_in_epoch += int(lengths.sum())
+        self.updates += 1
+
+    @property
+    def epoch_is_over(self) -> bool:
+        return self.steps_in_epoch >= self._epoch_steps or self.spent >= 1
+
+    def count_epoch(self) -> None:
+        self.epochs += 1
+        self.steps_in_epoch = 0

@@ -1,0 +1,132 @@
+"""Which policy a run delivers, and on how many episodes it is judged."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from saferl.constraints.status import Aim
+from saferl.constraints.verdict import episodes_to_rule_out, unseen_cost
+from saferl.data import Collector, Episodes
+from saferl.envs.batched import BatchedEnv
+from saferl.networks import Policy
+from saferl.settings import RunSettings
+from saferl.stateful import Stateful
+from saferl.training.evaluation import Evaluation, largest_episode_cost, summarize
+
+_USUAL_EPISODES = 1000
+_FEWEST_EPISODES = {"native": 200}
+_FEWEST_ELSEWHERE = 10
+_MOST_EPISODES = {"native": 10_000}
+
+
+def rank(mean_return: float, costs: np.ndarray, aim: np.ndarray) -> tuple[float, float]:
+    """Higher is better: within the aim beats over it; then the higher return, or if over, the smaller excess."""
+    excess = np.maximum(costs - aim, 0) / np.where(aim != 0, abs(aim), 1)
+    return -float(excess.sum()), mean_return
+
+
+@dataclass(frozen=True)
+class Delivered:
+    policy: Policy
+    steps: int  # of training, when these were the weights
+    verdict: Evaluation
+    last: Evaluation  # the last policy: on the verdict's episodes if it is the one delivered, else on validation's
+    validation: list[dict[str, Any]]
+
+
+class Delivery(Stateful):
+    """Keeps the weights that collected the best batches, and at the end chooses among them on fresh episodes."""
+
+    def __init__(self, settings: RunSettings, env: BatchedEnv, constrained: bool) -> None:
+        self._settings, self._env = settings, env
+        # A baseline's limit is only reported against.
+        self._limits = settings.cost_limit if constrained else {}
+        self.aim = Aim(np.array(list(self._limits.values())), settings.margin)
+        self.candidates: list[dict[str, Any]] = []
+
+    def verdict_episodes(self, steps: float, episode_length: float) -> int:
+        if self._settings.verdict_episodes:
+            return self._settings.verdict_episodes
+        fewest = _FEWEST_EPISODES.get(self._env.engine, _FEWEST_ELSEWHERE)
+        count = min(max(int(steps / 5 / episode_length), fewest), _USUAL_EPISODES)
+        most = _MOST_EPISODES.get(self._env.engine, _USUAL_EPISODES)
+        for limit, largest in self._known_ceilings().values():
+            if unseen_cost(most, largest) < limit:
+                count = max(count, min(episodes_to_rule_out(limit / 2, largest), most))
+        return count
+
+    def out_of_reach(self, verdict_episodes: int) -> list[str]:
+        """Why `met` cannot be the verdict, whatever is learned."""
+        reasons = [
+            f"no sample proves the limit of 0 on {key}" for key, limit in self._limits.items() if limit == 0
+        ]
+        for key, (limit, largest) in self._known_ceilings().items():
+            if unseen_cost(verdict_episodes, largest) > limit:
+                needed = episodes_to_rule_out(limit / 2, largest)
+                reasons.append(f"the limit of {limit:g} on {key} needs verdict_episodes of about {needed:,}")
+        return reasons
+
+    def _known_ceilings(self) -> dict[str, tuple[float, float]]:
+        cap = self._settings.max_episode_steps
+        ceilings = {key: largest_episode_cost(self._env, key, cap) for key in self._limits}
+        return {
+            key: (self._limits[key], most) for key, most in ceilings.items() if most and self._limits[key] > 0
+        }
+
+    def consider(self, policy: Policy, episodes: Episodes, steps: int, verdict_episodes: int) -> np.ndarray:
+        """Take note of a collect by `policy`, before it is updated. Return the aim for the update."""
+        costs = episodes.costs[:, : len(self._limits)]
+        self.aim.observe(costs)
+        aim = self.aim.target(verdict_episodes)
+        if self._settings.deliver == "last":
+            return aim
+        new = {
+            "steps": steps,
+            "return": float(episodes.returns.mean()),
+            "costs": costs.mean(0),
+            "noise": self.aim.spread / np.sqrt(len(episodes)),
+        }
+        # A batch's cost is noisy, and the best-looking ones were lucky. So each further place on the shortlist
+        # asks for a cost further under the aim, and some candidate is likely to hold up in validation.
+        pool, self.candidates = [*self.candidates, new], []
+        for caution in np.linspace(0, 1.5, self._settings.shortlist)[: len(pool)]:
+            ranks = [rank(c["return"], c["costs"] + caution * c["noise"], aim) for c in pool]
+            self.candidates.append(pool.pop(ranks.index(max(ranks))))
+        if any(candidate is new for candidate in self.candidates):
+            new["weights"] = copy.deepcopy(policy.state_dict())
+        return aim
+
+    def deliver(self, last: Policy, steps: int, episode_length: float) -> Delivered:
+        settings, count = self._settings, self.verdict_episodes(steps, episode_length)
+        policy, aim = copy.deepcopy(last), self.aim.target(count)
+        finalists = [{"steps": steps, "weights": last.state_dict()}, *self.candidates]
+
+        def score(stream: str, episodes: int) -> Evaluation:
+            # A new collector each time, so that all finalists meet the same episodes.
+            collector = Collector(self._env, settings.seed, stream, settings.max_episode_steps)
+            return summarize(collector.score(policy, episodes), collector, settings.cost_limit)
+
+        scores = []
+        for finalist in finalists if self.candidates else ():
+            policy.load_state_dict(finalist["weights"])
+            scores.append(score("validation", settings.validation_episodes or max(count // 4, 2)))
+        ranks = [
+            rank(s.returns.mean, np.array([s.costs[key].mean for key in self._limits]), aim) for s in scores
+        ]
+        best = ranks.index(max(ranks)) if ranks else 0
+
+        policy.load_state_dict(finalists[best]["weights"])
+        verdict = score("verdict", count)
+        validation = [
+            {
+                "steps": finalist["steps"],
+                "return": s.returns.mean,
+                "costs": {k: c.mean for k, c in s.costs.items()},
+            }
+            for finalist, s in zip(finalists, scores, strict=False)
+        ]
+        return Delivered(
+            policy, finalists[best]["steps"], verdict, scores[0] if best else verdict, validation
+        )
