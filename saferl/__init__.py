@@ -6,6 +6,7 @@ Names are imported on first use, so that `import saferl` and `saferl --help` do 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from saferl.envs.registration import register_tasks
 from saferl.errors import EnvError, SaferlError, SettingsError, StorageError
 from saferl.version import VERSION as __version__
 
@@ -48,6 +49,8 @@ __all__ = [
     "save",
     "train",
 ]
+
+register_tasks()
 
 
 def __getattr__(name: str) -> Any:

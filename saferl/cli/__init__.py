@@ -11,6 +11,7 @@ from saferl.version import VERSION
 _COMMANDS = {
     "train": "Train a policy, and give the verdict on its cost limit",
     "eval": "Score a run's policy on fresh episodes",
+    "parity": "Compare the native tasks with the official engine",
     "list": "Show the algorithms and the built-in tasks",
 }
 

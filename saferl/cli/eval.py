@@ -21,9 +21,9 @@ def main(arguments: Sequence[str]) -> None:
 
     config = RunFolder(parsed.run).read_config()
     config["env"] = config.get("eval_env") or config.get("env")
-    names = ["env", "env_kwargs", "cost_fn", "num_envs", "network"]
+    names = ["env", "env_kwargs", "cost_fn", "num_envs", "engine", "network"]
     settings = (
-        trusted_settings({name: config.get(name) for name in names if name not in given}, parsed.imports)
+        trusted_settings({name: config[name] for name in names if name in config and name not in given}, parsed.imports)
         | given
     )
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> None:
     from saferl.training.evaluation import evaluate
     from saferl.training.policy_file import load
 
-    policy = load(parsed.run, last=parsed.last, network=settings.pop("network"))
+    policy = load(parsed.run, last=parsed.last, network=settings.pop("network", None))
     evaluation = evaluate(policy, **settings)
     if parsed.json:
         print(json.dumps(evaluation.to_dict(), indent=2))

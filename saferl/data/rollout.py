@@ -1,22 +1,20 @@
 """Storage for the steps of a collect."""
 
 import numpy as np
+from tianshou.data import Batch
 
 
-class Rollout:
-    """Named columns that are filled in the order of stepping. The memory is kept from collect to collect."""
+class _Table:
+    """Named columns, one of them `episode`, whose memory is kept from collect to collect."""
 
     def __init__(self) -> None:
         self._columns: dict[str, np.ndarray] = {}
-        self._size = self._capacity = 0
+        self.size = self._capacity = 0
 
-    def clear(self) -> None:
-        self._size = 0
-
-    def add(self, count: int, **rows: np.ndarray) -> None:
-        start, self._size = self._size, self._size + count
-        if self._size > self._capacity:
-            self._capacity = 2 * self._size
+    def add(self, **rows: np.ndarray) -> None:
+        start, self.size = self.size, self.size + len(rows["episode"])
+        if self.size > self._capacity:
+            self._capacity = 2 * self.size
             for name, values in rows.items():
                 dtype = np.dtype(np.float32) if name == "obs" and values.dtype.kind == "f" else values.dtype
                 grown = np.empty((self._capacity, *values.shape[1:]), dtype)
@@ -24,9 +22,32 @@ class Rollout:
                     grown[:start] = self._columns[name][:start]
                 self._columns[name] = grown
         for name, values in rows.items():
-            self._columns[name][start : self._size] = values
+            self._columns[name][start : self.size] = values
 
     def by_episode(self) -> dict[str, np.ndarray]:
-        """Copies of the columns, sorted so that each episode's steps lie together and in order."""
-        order = np.argsort(self._columns["episode"][: self._size], kind="stable")
+        """Copies of the columns, sorted so that each episode's rows lie together and in order."""
+        order = np.argsort(self._columns["episode"][: self.size], kind="stable")
         return {name: column.take(order, axis=0) for name, column in self._columns.items()}
+
+
+class Rollout:
+    """Filled in the order of stepping, and read by episode."""
+
+    def __init__(self) -> None:
+        self._steps, self._ends = _Table(), _Table()
+        self.add_steps, self.add_ends = self._steps.add, self._ends.add
+
+    def clear(self) -> None:
+        self._steps.size = self._ends.size = 0
+
+    def to_batch(self) -> Batch:
+        steps, ends = self._steps.by_episode(), self._ends.by_episode()
+        last_rows = np.searchsorted(steps["episode"], ends["episode"], side="right") - 1
+        obs_next = np.roll(steps["obs"], -1, axis=0)
+        obs_next[last_rows] = ends["obs"]
+        terminated, truncated = np.zeros((2, len(obs_next)), bool)
+        terminated[last_rows], truncated[last_rows] = ends["terminated"], ~ends["terminated"]
+        signals = steps.pop("signals")
+        return Batch(
+            **steps, rew=signals[:, 0], cost=signals[:, 1:], terminated=terminated, truncated=truncated, obs_next=obs_next
+        )

@@ -28,6 +28,7 @@ class BatchedEnv(ABC):
     action_space: gymnasium.Space
     keys: tuple[str, ...]  # the `info` entries read at each step
     horizon: int | None = None  # the time limit, where it is known
+    in_waves: bool = False  # whether no copy can be reset until all have ended their episodes
     engine: str = "gymnasium"
     family: str | None = None  # selects tuned defaults; None for a user's environment
 

@@ -4,20 +4,33 @@ from collections.abc import Sequence
 
 from saferl.envs import oracle
 from saferl.envs.batched import BatchedEnv
-from saferl.envs.navigation import tasks as navigation
+from saferl.envs.navigation import NavigationTask
 from saferl.envs.oracle import OracleEnv, OracleProblem
+from saferl.envs.registration import SUITE
 from saferl.envs.simulations import default_threads
+from saferl.envs.velocity.engine import VelocityEnv
+from saferl.envs.velocity.tasks import VelocityTask
+from saferl.errors import SettingsError, suggest
 
-Task = navigation.NavigationTask | OracleProblem
-TASKS: dict[str, Task] = {**navigation.TASKS, **oracle.PROBLEMS}
+Task = NavigationTask | VelocityTask | OracleProblem
+TASKS: dict[str, Task] = {**SUITE, **oracle.PROBLEMS}
 
 
-def open_native(
-    task: Task, num_envs: int, keys: Sequence[str] | None, threads: int | None = None
-) -> BatchedEnv:
+def find_task(task: str | Task) -> Task:
+    if isinstance(task, Task):
+        return task
+    name = str(task).removeprefix("saferl/")
+    if name not in TASKS:
+        raise SettingsError(f"Unknown task {task!r}.{suggest(name, TASKS)} `saferl list` shows them all.")
+    return TASKS[name]
+
+
+def open_native(task: Task, num_envs: int, keys: Sequence[str] | None, threads: int | None = None) -> BatchedEnv:
     """With `keys=None`, every `info` entry that the task declares is read."""
     if isinstance(task, OracleProblem):
         return OracleEnv(task, num_envs, keys)
+    if isinstance(task, VelocityTask):
+        return VelocityEnv(task, num_envs, keys, threads or default_threads())
     from saferl.envs.navigation.engine import NavigationEnv
 
     return NavigationEnv(task, num_envs, keys, threads or default_threads())
@@ -25,4 +38,4 @@ def open_native(
 
 def default_keys(task: Task) -> tuple[str, ...]:
     """The costs to report when no limit names any."""
-    return tuple(task.costs) if isinstance(task, OracleProblem) else ("cost",)
+    return task.cost_keys if isinstance(task, OracleProblem) else ("cost",)

@@ -1,12 +1,14 @@
-"""Copies of a user's Gymnasium-style environment, stepped in this process."""
+"""A pool of Gymnasium-style environments behind the batched interface, with all they return checked."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from saferl.envs.batched import BatchedEnv, Step, missing_key
+from saferl.envs.pools.base import Pool
 from saferl.envs.spaces import check_spaces, pack_observations
 from saferl.errors import EnvError
 
@@ -16,15 +18,6 @@ CostFunction = Callable[[Any, Any, Any, Mapping[str, Any]], Any]
 def short_seed(seed: int) -> int:
     """A seed that any generator takes: NumPy's old one stops at 32 bits, and C's int at 31."""
     return int(seed) % 2**31
-
-
-def time_limit(env: Any) -> int | None:
-    while env is not None:
-        limit = vars(env).get("_max_episode_steps") if hasattr(env, "__dict__") else None
-        if isinstance(limit, int):
-            return limit
-        env = getattr(env, "env", None)
-    return None
 
 
 def with_cost(info: Mapping[str, Any], cost: Any) -> Mapping[str, Any]:
@@ -50,75 +43,64 @@ def read_signals(env_name: str, keys: Sequence[str], reward: Any, info: Mapping[
 class Copies(BatchedEnv):
     """With `keys=None`, the cost is read if the environment's first step has one."""
 
-    def __init__(
-        self,
-        name: str,
-        envs: Sequence[Any],
-        keys: Sequence[str] | None,
-        cost_fn: CostFunction | None,
-        owned: bool,
-    ) -> None:
-        self.name, self.num_envs, self.horizon = name, len(envs), time_limit(envs[0])
-        self.observation_space, self.action_space = check_spaces(name, envs[0])
-        self._envs, self._cost_fn, self._owned = envs, cost_fn, owned
-        self._last_obs: list[Any] = [None] * len(envs)
-        self.keys = tuple(keys) if keys is not None else self._probe_keys()
+    def __init__(self, name: str, pool: Pool, keys: Sequence[str] | None, cost_fn: CostFunction | None) -> None:
+        self.name, self.pool, self._cost_fn = name, pool, cost_fn
+        self.num_envs, self.horizon, self.in_waves = pool.size, pool.horizon, pool.in_waves
+        self.observation_space, self.action_space = pool.observation_space, pool.action_space
+        self._last_obs: list[Any] = [None] * pool.size
+        try:
+            check_spaces(name, self.observation_space, self.action_space)
+            self.keys = tuple(keys) if keys is not None else self._probe_keys()
+        except BaseException:
+            pool.close()
+            raise
 
     def _probe_keys(self) -> tuple[str, ...]:
         self.reset(np.array([0]), np.array([0]))
-        self.action_space.seed(0)
-        return ("cost",) if "cost" in self._step_one(0, self.action_space.sample())[-1] else ()
+        actions = deepcopy(self.action_space)
+        actions.seed(0)
+        return ("cost",) if "cost" in self.raw_step([0], [actions.sample()])[0][-1] else ()
 
-    def reset(
-        self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None
-    ) -> np.ndarray:
-        extra = {"options": options} if options else {}
-        observations = []
-        for copy, seed in zip(ids, seeds, strict=True):
-            result = self._envs[copy].reset(seed=short_seed(seed), **extra)
+    def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
+        results = self.pool.reset(ids.tolist(), list(map(short_seed, seeds)), options)
+        for copy, result in zip(ids, results, strict=True):
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise EnvError(f"reset of {self.name} must return (observation, info), as in Gymnasium.")
-            observations.append(self._keep(copy, result[0]))
-        return pack_observations(self.name, self.observation_space, observations)
+            self._remember(copy, result[0])
+        return pack_observations(self.name, self.observation_space, [obs for obs, _ in results])
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
-        observations, signals, ends = [], [], []
-        for copy, action in zip(ids, actions, strict=True):
-            obs, reward, terminated, truncated, info = self._step_one(copy, action)
-            observations.append(obs)
-            signals.append(read_signals(self.name, self.keys, reward, info))
-            ends.append((bool(terminated), bool(truncated)))
-        terminated, truncated = np.array(ends).T
+        # A Discrete action goes as a plain int, which is the same in and out of process.
+        given = actions.tolist() if isinstance(self.action_space, Discrete) else list(actions)
+        observations, rewards, terminated, truncated, infos = zip(*self.raw_step(ids.tolist(), given), strict=True)
         return Step(
             pack_observations(self.name, self.observation_space, observations),
-            np.array(signals),
-            terminated,
-            truncated,
+            np.array([read_signals(self.name, self.keys, *step) for step in zip(rewards, infos, strict=True)]),
+            np.fromiter(map(bool, terminated), bool),
+            np.fromiter(map(bool, truncated), bool),
         )
 
-    def _step_one(self, copy: int, action: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
-        result = self._envs[copy].step(action)
-        if not (
-            isinstance(result, tuple | list) and len(result) in (5, 6) and isinstance(result[-1], Mapping)
-        ):
-            raise EnvError(
-                f"step of {self.name} must return (observation, reward, terminated, truncated, info), "
-                "or those with the cost after the reward. Old Gym's four values are not supported."
-            )
-        obs, reward, *cost, terminated, truncated, info = result
-        if cost:
-            info = with_cost(info, cost[0])
-        if self._cost_fn:
-            info = with_cost(info, self._cost_fn(self._last_obs[copy], action, obs, info))
-        return self._keep(copy, obs), reward, terminated, truncated, info
+    def raw_step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[tuple]:
+        """Gymnasium's five values for each copy, with the cost in the info."""
+        steps = []
+        for copy, action, result in zip(ids, actions, self.pool.step(ids, actions), strict=True):
+            if not (isinstance(result, tuple | list) and len(result) in (5, 6) and isinstance(result[-1], Mapping)):
+                raise EnvError(
+                    f"step of {self.name} must return (observation, reward, terminated, truncated, info), "
+                    "or those with the cost after the reward. Old Gym's four values are not supported."
+                )
+            obs, reward, *cost, terminated, truncated, info = result
+            if cost:
+                info = with_cost(info, cost[0])
+            if self._cost_fn:
+                info = with_cost(info, self._cost_fn(self._last_obs[copy], action, obs, info))
+            self._remember(copy, obs)
+            steps.append((obs, reward, terminated, truncated, info))
+        return steps
 
-    def _keep(self, copy: int, obs: Any) -> Any:
-        # An environment may write its next observation into the array that it returned last.
-        if self._cost_fn:
+    def _remember(self, copy: int, obs: Any) -> None:
+        if self._cost_fn:  # a copy, as an environment may write its next observation into the same array
             self._last_obs[copy] = deepcopy(obs)
-        return obs
 
     def close(self) -> None:
-        for env in self._envs if self._owned else ():
-            if hasattr(env, "close"):
-                env.close()
+        self.pool.close()

@@ -9,18 +9,20 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from saferl.envs.batched import BatchedEnv
-from saferl.envs.catalog import TASKS, Task, open_native
-from saferl.errors import EnvError, SettingsError, suggest
+from saferl.envs.catalog import Task, find_task, open_native
+from saferl.envs.official.engine import OfficialEnv
+from saferl.errors import EnvError, SettingsError
 from saferl.settings import EnvSettings
 
 
-def find_task(task: str | Task) -> Task:
-    if not isinstance(task, str):
-        return task
-    name = task.removeprefix("saferl/")
-    if name not in TASKS:
-        raise SettingsError(f"Unknown task {task!r}.{suggest(name, TASKS)} `saferl list` shows them all.")
-    return TASKS[name]
+def _open(task: Any, engine: str, num_envs: int, threads: int | None) -> tuple[Any, BatchedEnv]:
+    """The task (on the official engine, its id), and its copies with every cost among their keys."""
+    settings = EnvSettings(engine=engine, num_envs=num_envs, threads=threads)
+    if settings.engine == "native":
+        return find_task(task), open_native(find_task(task), settings.num_envs or 1, None, settings.threads)
+    official = OfficialEnv(str(task).removeprefix("saferl/"), settings, None)
+    official.keys = official.pool.call("declared_keys")
+    return official.name, official
 
 
 def _checked_actions(batched: BatchedEnv, actions: Any, leading: tuple[int, ...]) -> np.ndarray:
@@ -39,14 +41,16 @@ def _checked_actions(batched: BatchedEnv, actions: Any, leading: tuple[int, ...]
 class TaskEnv(gymnasium.Env):
     """One copy of a built-in task. The cost is `info["cost"]`."""
 
-    def __init__(self, task: str | Task) -> None:
-        self.task = find_task(task)
-        self._batched = open_native(self.task, 1, None)
+    def __init__(self, task: str | Task, engine: str = "native", render_mode: None = None) -> None:
+        if render_mode is not None:
+            raise SettingsError("These tasks do not render.")
+        self.task, self._batched = _open(task, engine, 1, None)
+        self.engine = self._batched.engine
         self.observation_space, self.action_space = (
             self._batched.observation_space,
             self._batched.action_space,
         )
-        self.horizon = self._batched.horizon
+        self._max_episode_steps = self._batched.horizon
         self._ids, self._running = np.array([0]), False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
@@ -73,13 +77,17 @@ class TaskVectorEnv(VectorEnv):
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012 - Gymnasium's own attribute
 
-    def __init__(self, task: str | Task, num_envs: int, threads: int | None = None) -> None:
-        self.task, self.num_envs = find_task(task), num_envs
-        self._batched = open_native(self.task, num_envs, None, threads)
+    def __init__(
+        self, task: str | Task, num_envs: int, engine: str = "native", threads: int | None = None, max_episode_steps: int | None = None
+    ) -> None:
+        self.task, self._batched = _open(task, engine, num_envs, threads)
+        self.engine, self.num_envs = self._batched.engine, self._batched.num_envs
+        if max_episode_steps not in (None, self._batched.horizon):  # gymnasium.make_vec passes the registered one
+            raise SettingsError(f"Episodes of {self._batched.name} last {self._batched.horizon} steps.")
         self.single_observation_space = self._batched.observation_space
         self.single_action_space = self._batched.action_space
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._ended: np.ndarray | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
@@ -117,12 +125,11 @@ class TaskVectorEnv(VectorEnv):
         self._batched.close()
 
 
-def make(task: str | Task) -> gymnasium.Env:
+def make(task: str | Task, engine: str = "native") -> gymnasium.Env:
     """A built-in task, or one that you composed, as a Gymnasium environment."""
-    return TaskEnv(task)
+    return TaskEnv(task, engine)
 
 
-def make_vec(task: str | Task, num_envs: int, threads: int | None = None) -> VectorEnv:
+def make_vec(task: str | Task, num_envs: int, engine: str = "native", threads: int | None = None) -> VectorEnv:
     """Copies of a task as a Gymnasium vector environment, stepped as one batch."""
-    checked = EnvSettings(num_envs=num_envs, threads=threads)
-    return TaskVectorEnv(task, checked.num_envs or 1, checked.threads)
+    return TaskVectorEnv(task, num_envs, engine, threads)

@@ -19,9 +19,9 @@ def default_threads() -> int:
 class Simulations:
     """Make every call to `batch` inside `with`: MuJoCo resets a diverged simulation without a word."""
 
-    def __init__(self, name: str, model: mujoco.MjModel, count: int, threads: int) -> None:
+    def __init__(self, name: str, model: mujoco.MjModel, count: int, threads: int, persistent: bool = False) -> None:
         self._name = name
-        self.batch = Batch(model, count, min(threads, count))
+        self.batch = Batch(model, count, min(threads, count), persistent)
 
     def __enter__(self) -> None:
         pass

@@ -1,5 +1,6 @@
 """From whatever a user calls an environment to a batched one."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -7,11 +8,16 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from saferl.envs.batched import BatchedEnv
 from saferl.envs.catalog import TASKS, Task, default_keys, open_native
 from saferl.envs.copies import Copies
 from saferl.envs.gym import TaskEnv, TaskVectorEnv
+from saferl.envs.official.engine import OfficialEnv
+from saferl.envs.pools.base import LocalPool, Pool
+from saferl.envs.pools.processes import ProcessPool, factory_recipe
+from saferl.envs.pools.vector import GymnasiumVectorPool, TianshouVectorPool
 from saferl.errors import EnvError, SettingsError, suggest
 from saferl.settings import EnvSettings
 from saferl.settings.code import import_named, resolve_code
@@ -27,33 +33,32 @@ def make_batched(env: Any, **settings: Any) -> BatchedEnv:
     return open_env(EnvSettings(env=env, **settings))
 
 
-def open_env(
-    settings: EnvSettings, keys: Sequence[str] | None = None, extra_keys: Sequence[str] = ()
-) -> BatchedEnv:
+def open_env(settings: EnvSettings, keys: Sequence[str] | None = None, extra_keys: Sequence[str] = ()) -> BatchedEnv:
     """Read `keys` in place of the usual costs, and `extra_keys` beside them."""
     keys = keys if keys is not None else tuple(settings.cost_limit) or None
-    source = _look_up(settings.env)
-    if isinstance(source, Task):
-        if settings.env_kwargs:
-            raise SettingsError(f"{source.name} takes no env_kwargs; got {list(settings.env_kwargs)}.")
-        if settings.cost_fn is None:
-            keys = (*(default_keys(source) if keys is None else keys), *extra_keys)
-            return open_native(source, settings.num_envs or _NATIVE_COPIES, keys, settings.threads)
-        name, source = source.name, partial(TaskEnv, source)
-    else:
-        name = _display_name(settings.env)
-
-    if _is_factory(source):
-        envs = _build_copies(name, partial(source, **settings.env_kwargs), settings.num_envs)
+    source, engine = _without_plain_wrappers(settings.env), settings.engine
+    if type(source) in (TaskEnv, TaskVectorEnv):
+        source, engine = source.task, source.engine if engine == "native" else engine
+    if engine == "official":
+        if not isinstance(source, str):
+            raise SettingsError(f"The official engine runs Safety-Gymnasium's tasks by id, not {_display_name(source)}.")
+        env: BatchedEnv = OfficialEnv(source.removeprefix("saferl/"), settings, keys)
+    elif not isinstance(found := _look_up(source), Task):
+        name = _display_name(source)
+        env = Copies(name, _open_pool(name, found, settings), keys, resolve_code(settings.cost_fn))
     elif settings.env_kwargs:
-        raise SettingsError(
-            f"env_kwargs cannot reach {name}, which is already built. Pass its class instead."
-        )
+        raise SettingsError(f"{found.name} takes no env_kwargs; got {list(settings.env_kwargs)}.")
+    elif settings.cost_fn is not None:
+        pool = _open_pool(found.name, partial(TaskEnv, found), settings)
+        env = Copies(found.name, pool, keys, resolve_code(settings.cost_fn))
+        env.engine = "native"
+    elif settings.workers:
+        raise SettingsError(f"{found.name} is stepped as one batch, without workers. Use threads instead.")
     else:
-        envs = _copy_instance(name, source, settings.num_envs or 1)
-    copies = Copies(name, envs, keys, resolve_code(settings.cost_fn), owned=_is_factory(source))
-    copies.keys += tuple(extra_keys)
-    return copies
+        keys = (*(default_keys(found) if keys is None else keys), *extra_keys)
+        return open_native(found, settings.num_envs or _NATIVE_COPIES, keys, settings.threads)
+    env.keys += tuple(extra_keys)
+    return env
 
 
 def open_second_env(settings: EnvSettings, first: BatchedEnv) -> BatchedEnv:
@@ -61,17 +66,29 @@ def open_second_env(settings: EnvSettings, first: BatchedEnv) -> BatchedEnv:
 
     Sharing is sound, since no episode is under way between collects.
     """
-    if first.family is not None or first.num_envs == 1 or not _is_factory(_look_up(settings.env)):
+    if first.engine != "gymnasium" or first.num_envs == 1 or not _is_factory(_look_up(settings.env)):
         return first
-    return open_env(settings, first.keys)
+    try:
+        return open_env(settings.model_copy(update={"num_envs": first.num_envs}), first.keys)
+    except EnvError as error:
+        warnings.warn(f"Scoring on the training copies, as no more could be built: {error}", stacklevel=2)
+        return first
+
+
+def _without_plain_wrappers(env: Any) -> Any:
+    """A built-in task as `gymnasium.make` wraps it is still that task, and is best stepped as a batch."""
+    inner = env
+    while type(inner) in (OrderEnforcing, PassiveEnvChecker, TimeLimit):
+        if type(inner) is TimeLimit and inner._max_episode_steps != getattr(inner.unwrapped, "_max_episode_steps", 0):
+            return env
+        inner = inner.env
+    return inner if type(inner) is TaskEnv else env
 
 
 def _look_up(source: Any) -> Any:
     """Turn a name into a task, a factory or an instance."""
     if source is None:
         raise SettingsError("No environment was given. `saferl list` shows the built-in tasks.")
-    if type(source) in (TaskEnv, TaskVectorEnv):
-        return source.task
     if not isinstance(source, str):
         return source
     if (task := source.removeprefix("saferl/")) in TASKS:
@@ -83,8 +100,9 @@ def _look_up(source: Any) -> Any:
         import_named(f"{module}:__name__")
     if name not in gymnasium.registry:
         hint = suggest(name, [*TASKS, *gymnasium.registry])
-        raise SettingsError(f"Unknown environment {source!r}.{hint} `saferl list` shows the built-in tasks.")
-    return partial(gymnasium.make, name, disable_env_checker=True)
+        official = " Other Safety-Gymnasium tasks need --engine official." if name.startswith("Safety") else ""
+        raise SettingsError(f"Unknown environment {source!r}.{hint} `saferl list` shows the built-in tasks.{official}")
+    return partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True)
 
 
 def _is_factory(source: Any) -> bool:
@@ -92,33 +110,48 @@ def _is_factory(source: Any) -> bool:
 
 
 def _display_name(source: Any) -> str:
-    if isinstance(source, str):
-        return source
+    if isinstance(source, str | Task):
+        return getattr(source, "name", source)
     source = getattr(source, "unwrapped", source) if not isinstance(source, type) else source
+    source = source.func if isinstance(source, partial) else source
     return getattr(source, "__name__", type(source).__name__).replace("<lambda>", "the environment")
 
 
-def _build_copies(name: str, build: Callable[[], Any], count: int | None) -> list[Any]:
+def _vector_pool(env: Any, owned: bool) -> Pool | None:
+    if hasattr(env, "single_observation_space"):
+        return GymnasiumVectorPool(env, owned)
+    tianshou = sys.modules.get("tianshou.env")
+    return TianshouVectorPool(env, owned) if tianshou and isinstance(env, tianshou.BaseVectorEnv) else None
+
+
+def _open_pool(name: str, source: Any, settings: EnvSettings) -> Pool:
+    is_factory, count = _is_factory(source), settings.num_envs
+    if settings.env_kwargs and not is_factory:
+        raise SettingsError(f"env_kwargs cannot reach {name}, which is already built. Pass its class instead.")
+    build = partial(source, **settings.env_kwargs) if is_factory else partial(deepcopy, source)
+    if settings.workers and (is_factory or not _vector_pool(source, owned=False)):
+        return ProcessPool(name, factory_recipe(name, build), count or _USER_COPIES, settings.workers, settings.worker_timeout)
     try:
-        envs = [build()]
-    except (TypeError, gymnasium.error.Error) as error:
-        raise EnvError(f"Cannot build {name}: {error}") from error
-    try:
-        envs += [build() for _ in range((count or _USER_COPIES) - 1)]
-        if len(set(map(id, envs))) < len(envs):
-            raise EnvError("its factory returns the same object each time")
+        first = build() if is_factory else source
     except Exception as error:
-        if count:
-            raise EnvError(f"Cannot build {count} copies of {name} ({error}). Set num_envs=1.") from error
-        warnings.warn(f"Using one copy of {name}, as no more could be built: {error}", stacklevel=2)
-        return envs[:1]
+        raise EnvError(f"Cannot build {name}: {type(error).__name__}: {error}") from error
+    if pool := _vector_pool(first, owned=is_factory):
+        if settings.workers or count not in (None, pool.size):
+            raise SettingsError(f"{name} has its own {pool.size} copies, so leave out num_envs and workers.")
+        return pool
+    envs = _with_more_copies(name, first, build, count or (_USER_COPIES if is_factory else 1), bool(count))
+    return LocalPool(name, envs, owned=is_factory)
+
+
+def _with_more_copies(name: str, first: Any, build: Callable[[], Any], count: int, required: bool) -> list[Any]:
+    envs = [first]
+    try:
+        while len(envs) < count:
+            if (env := build()) is first:
+                raise EnvError("its factory returns the same object each time")
+            envs.append(env)
+    except Exception as error:
+        if required:
+            raise EnvError(f"Cannot make {count} copies of {name} ({error}). Set num_envs=1.") from error
+        warnings.warn(f"Using {len(envs)} of {name}, as no more could be built: {error}", stacklevel=2)
     return envs
-
-
-def _copy_instance(name: str, env: Any, count: int) -> list[Any]:
-    try:
-        return [env, *(deepcopy(env) for _ in range(count - 1))]
-    except Exception as error:
-        raise EnvError(
-            f"Cannot copy {name} ({error}). Pass a function that builds it, or num_envs=1."
-        ) from error

@@ -10,12 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from saferl.errors import EnvError
 
 
-def check_spaces(env_name: str, env: Any) -> tuple[gymnasium.Space, gymnasium.Space]:
-    """Return the observation and action spaces of `env`, or refuse them by name."""
-    for attribute in ("observation_space", "action_space", "reset", "step"):
-        if not hasattr(env, attribute):
-            raise EnvError(f"{env_name} is not an environment: it has no {attribute}.")
-    observations, actions = env.observation_space, env.action_space
+def check_spaces(env_name: str, observations: Any, actions: Any) -> None:
     if not isinstance(observations, Box | Discrete):
         raise EnvError(
             f"{env_name} observes a {type(observations).__name__} space. Supported: Box, Discrete."
@@ -24,7 +19,6 @@ def check_spaces(env_name: str, env: Any) -> tuple[gymnasium.Space, gymnasium.Sp
         raise EnvError(f"{env_name} acts in a {type(actions).__name__} space. Supported: Box, Discrete.")
     if isinstance(actions, Box) and actions.dtype.kind != "f":
         raise EnvError(f"{env_name} acts in a Box of {actions.dtype}. Use a Box of floats, or Discrete.")
-    return observations, actions
 
 
 def pack_observations(env_name: str, space: gymnasium.Space, observations: Sequence[Any]) -> np.ndarray:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from saferl.settings.base import AnyCase, Code, Count, Fraction, NonNegative, Positive, Settings, setting
-from saferl.settings.run import Arguments
+from saferl.settings.base import AnyCase, Code, Count, Fraction, NonNegative, Positive, Settings, Whole, setting
+from saferl.settings.run import Arguments, Folder
 
 
 def _as_sizes(sizes: Any) -> Any:
@@ -60,6 +60,7 @@ class OnPolicySettings(Settings):
     value_clip: Positive | None = setting(
         None, "Clip how far a value may move in one update, in standard deviations of the returns."
     )
+    warm_start: Folder | None = setting(None, "Start from the policy of this run's folder, or of this policy file.")
     entropy_bonus: NonNegative = setting(0.0, "Weight of the policy's entropy in its objective.")
 
 
@@ -76,6 +77,37 @@ class PPOSettings(FirstOrderSettings):
     """PPO"""
 
     clip_range: Positive = setting(0.2, "ε of the clipped objective.")
+
+
+class FOCOPSSettings(FirstOrderSettings):
+    """FOCOPS"""
+
+    temperature: Positive = setting(1.5, "The paper's λ: lower values move the policy further in one update.")
+    state_kl: Positive = setting(0.04, "The paper's δ: a state whose KL has passed it drops out of the loss.")
+
+
+class P3OSettings(PPOSettings):
+    """P3O"""
+
+    penalty: Positive = setting(10.0, "The paper's κ, the weight of a predicted excess cost.")
+
+
+class TrustRegionSettings(OnPolicySettings):
+    """Trust region"""
+
+    max_kl: Positive = setting(0.02, "δ, the most that one step may move the policy, in mean KL.")
+    cg_iterations: Count = setting(10, "Conjugate-gradient iterations for each gradient.")
+    cg_damping: Positive = setting(0.1, "Added to the Fisher matrix's diagonal.")
+    fisher_steps: Count = setting(4096, "Steps of the collect on which the Fisher matrix is estimated.")
+    backtrack_ratio: Positive = setting(0.8, "By how much the line search shortens a rejected step.", lt=1)
+    max_backtracks: Whole = setting(15, "Shortenings before the line search gives up.", le=1000)
+
+
+class CTRPOSettings(TrustRegionSettings):
+    """C-TRPO"""
+
+    barrier_weight: Positive = setting(1.0, "The paper's β, with costs measured in limits.")
+    hysteresis: Fraction = setting(0.1, "Once over the aim, recover until this share of it below.")
 
 
 class RuleSettings(Settings):

@@ -55,6 +55,13 @@ class EnvSettings(Settings):
         le=MAX_COPIES,
     )
     max_episode_steps: Count | None = setting(None, "Truncate episodes at this length.")
+    engine: Annotated[Literal["native", "official"], AnyCase] = setting(
+        "native", "What runs a Safety-Gymnasium task: saferl's own engine, or safety-gymnasium 1.0.0 on Python 3.10."
+    )
+    workers: Whole | None = setting(
+        None, "Worker processes, which change speed only. Default: none, or one for each core on the official engine.", le=1024
+    )
+    worker_timeout: Positive = setting(300.0, "Seconds without an answer after which a worker counts as hung.", le=1e6)
     threads: Count | None = setting(
         None, "Cores to keep busy, which changes speed only. Default: all, up to 8.", le=1024
     )

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from saferl.constraints.multipliers import make_rule
 from saferl.errors import SettingsError, suggest
-from saferl.settings import NetworkSettings, PPOSettings, RuleSettings, RunSettings, Settings
+from saferl.settings import CTRPOSettings, FOCOPSSettings, P3OSettings, TrustRegionSettings, NetworkSettings, PPOSettings, RuleSettings, RunSettings, Settings
 from saferl.settings.code import import_named
+
+Builder = Callable[[Any, int, Any], Any]  # (policy, number of costs, settings) to a learner
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Algorithm:
 
     name: str
     summary: str
-    build: Callable[[Any, int, Any], Any]  # (policy, number of costs, settings) to a learner
+    build: Builder
     groups: tuple[type[Settings], ...]  # its settings, beside those of the run and the networks
     constrained: bool = True
 
@@ -45,28 +48,85 @@ class Algorithm:
         return settings
 
 
-def _ppo(policy: Any, costs: int, settings: Any) -> Any:
-    from saferl.learners import Clipped, PPOLearner
+def _first_order(objective: Callable[[Any, Any], Any]) -> Builder:
+    """`objective(learners, settings)` gets the module `saferl.learners`, imported only now."""
 
-    return PPOLearner(policy, Clipped(settings.clip_range), costs, settings)
+    def build(policy: Any, costs: int, settings: Any) -> Any:
+        from saferl import learners
 
+        return learners.PPOLearner(policy, objective(learners, settings), costs, settings)
 
-def _ppo_lag(policy: Any, costs: int, settings: Any) -> Any:
-    from saferl.constraints.multipliers import make_rule
-    from saferl.learners import Lagrangian, PPOLearner
-
-    return PPOLearner(policy, Lagrangian(make_rule(settings), settings.clip_range), costs, settings)
+    return build
 
 
-ALGORITHMS = {
-    algorithm.name: algorithm
-    for algorithm in (
-        Algorithm("ppo", "Proximal policy optimisation", _ppo, (PPOSettings,), constrained=False),
-        Algorithm(
-            "ppo-lag", "PPO with a Lagrange multiplier for each cost", _ppo_lag, (PPOSettings, RuleSettings)
-        ),
-    )
-}
+def _trust_region(step: Callable[[Any, Any], Any]) -> Builder:
+    def build(policy: Any, costs: int, settings: Any) -> Any:
+        from saferl import learners
+
+        return learners.TrustRegionLearner(policy, step(learners, settings), costs, settings)
+
+    return build
+
+
+_BUILT_IN = (
+    Algorithm(
+        "ppo",
+        "Proximal policy optimisation",
+        _first_order(lambda parts, s: parts.Clipped(s.clip_range)),
+        (PPOSettings,),
+        constrained=False,
+    ),
+    Algorithm(
+        "ppo-lag",
+        "PPO with a Lagrange multiplier for each cost",
+        _first_order(lambda parts, s: parts.Lagrangian(make_rule(s), s.clip_range)),
+        (PPOSettings, RuleSettings),
+    ),
+    Algorithm(
+        "focops",
+        "First-order constrained optimisation in policy space",
+        _first_order(lambda parts, s: parts.FOCOPS(make_rule(s), s.temperature, s.state_kl)),
+        (FOCOPSSettings, RuleSettings),
+    ),
+    Algorithm(
+        "p3o",
+        "PPO with an exact penalty on the predicted excess cost",
+        _first_order(lambda parts, s: parts.P3O(s.penalty, s.clip_range)),
+        (P3OSettings,),
+    ),
+    Algorithm(
+        "trpo",
+        "Trust region policy optimisation",
+        _trust_region(lambda parts, s: parts.NaturalStep()),
+        (TrustRegionSettings,),
+        constrained=False,
+    ),
+    Algorithm(
+        "trpo-lag",
+        "TRPO with a Lagrange multiplier for each cost",
+        _trust_region(lambda parts, s: parts.LagrangianStep(make_rule(s))),
+        (TrustRegionSettings, RuleSettings),
+    ),
+    Algorithm(
+        "cpo",
+        "Constrained policy optimisation",
+        _trust_region(lambda parts, s: parts.CPOStep()),
+        (TrustRegionSettings,),
+    ),
+    Algorithm(
+        "pcpo",
+        "TRPO's step, projected onto the limits",
+        _trust_region(lambda parts, s: parts.PCPOStep()),
+        (TrustRegionSettings,),
+    ),
+    Algorithm(
+        "c-trpo",
+        "TRPO in a trust region that shrinks away from the limits",
+        _trust_region(lambda parts, s: parts.BarrierStep(s.barrier_weight, s.hysteresis)),
+        (CTRPOSettings,),
+    ),
+)
+ALGORITHMS = {algorithm.name: algorithm for algorithm in _BUILT_IN}
 
 
 def find_algorithm(algorithm: str | Algorithm) -> Algorithm:

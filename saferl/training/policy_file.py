@@ -7,8 +7,10 @@ from typing import Any
 import safetensors
 import safetensors.torch
 
+from saferl.envs.batched import BatchedEnv
+from saferl.training.evaluation import check_fit
 from saferl.envs.spaces import describe_space, rebuild_space
-from saferl.errors import SaferlError, StorageError
+from saferl.errors import SaferlError, SettingsError, StorageError
 from saferl.networks import Policy
 from saferl.settings import NetworkSettings
 from saferl.settings.code import resolve_code
@@ -75,3 +77,15 @@ def load(path: str | Path, *, last: bool = False, network: Any = None) -> Policy
     ) as error:
         raise StorageError(f"{path} is not a whole saferl policy: {error}") from error
     return policy
+
+
+def warm_start(policy: Policy, start: Policy, env: BatchedEnv) -> None:
+    """Give `policy` the weights and the normaliser of `start`, so that it acts the same."""
+    check_fit(start, env)
+    for name in ("hidden_sizes", "activation", "normalize_obs", "finite_horizon"):
+        if (had := getattr(start.settings, name)) != getattr(policy.settings, name):
+            raise SettingsError(f"warm_start has {name}={had}. Leave {name} out, and it is taken from there.")
+    try:
+        policy.load_state_dict(start.state_dict())
+    except RuntimeError as error:
+        raise SettingsError(f"The weights of warm_start do not fit this run's network: {error}") from None

@@ -24,6 +24,7 @@ from saferl.training.delivery import Delivery
 from saferl.training.evaluation import check_fit
 from saferl.training.folder import RunFolder
 from saferl.training.loggers import CSVLogger, Logger, TensorBoardLogger, cost_column
+from saferl.training.policy_file import load, warm_start
 from saferl.training.run import Run
 from saferl.training.threads import torch_threads
 
@@ -83,11 +84,17 @@ class Trainer:
         self._tester = Collector(self.eval_env, settings.seed, "test", settings.max_episode_steps)
 
     def _build_learner(self) -> None:
+        source = getattr(self.settings, "warm_start", None)
+        if source:
+            start = load(source, network=self.settings.network)
+            self.settings = self.settings.with_defaults(dict(start.settings))
         settings, env = self.settings, self.env
         horizon = min(filter(None, (env.horizon, settings.max_episode_steps)), default=None)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             self.policy = Policy(env.observation_space, env.action_space, settings, horizon)
+            if source:
+                warm_start(self.policy, start, env)
             self.learner = self.algorithm.build(
                 self.policy, len(env.keys) * self.algorithm.constrained, settings
             )

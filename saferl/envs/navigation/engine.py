@@ -57,8 +57,13 @@ class NavigationEnv(BatchedEnv):
         self._physics.advance(ids, np.asarray(actions, np.float64))
         return Step(*scoring.score(*self._physics.records, ids, self._columns))
 
-    def restore(self, ids: np.ndarray, states: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Put worlds in states recorded from the official engine, and return their observations."""
+    def places(self, ids: np.ndarray) -> np.ndarray:
+        """x and y [n, 1 + objects, 2] of the robot, then of each object in the task's order."""
+        physics = self._physics
+        return np.concatenate([physics.worlds["qpos"][ids, None, :2], physics.items["pose"][ids, :, :2]], axis=1)
+
+    def restore(self, ids: np.ndarray, states: Mapping[str, np.ndarray]) -> None:
+        """Put worlds in states recorded from the official engine."""
         self.reset(ids, ids)
         physics = self._physics
         worlds, items = physics.worlds, physics.items
@@ -76,7 +81,9 @@ class NavigationEnv(BatchedEnv):
                 items["disturbed"][copy, index] = motion.is_disturbed(
                     items[copy, index], physics.shapes[index], path
                 )
-        return self._begin(ids)
+        self._begin(ids)
+        worlds["warmstart"][ids, : states["qvel"].shape[1]] = states["robot_warmstart"]
+        items["warmstart"][ids] = states["warmstart"]
 
     def _begin(self, ids: np.ndarray) -> np.ndarray:
         self._physics.advance(ids, np.zeros((len(ids), 2)), substeps=0)

@@ -1,0 +1,137 @@
+"""Runs inside the official engine's workers, on Python 3.10: it imports nothing from saferl."""
+
+import contextlib
+import difflib
+import io
+import math
+from typing import Any
+
+import mujoco
+import numpy as np
+
+with contextlib.redirect_stderr(io.StringIO()):  # a dependency prints a notice about unrelated tasks
+    import safety_gymnasium
+    from safety_gymnasium.utils.registration import safe_registry
+
+_COST_KEYS = {"vases": ("cost_vases_contact", "cost_vases_velocity"), "sigwalls": ("cost_out_of_boundary",)}
+
+
+def _space(space: Any) -> dict[str, Any]:
+    """As saferl describes a space: the two sides' Gymnasium differ."""
+    if hasattr(space, "spaces"):
+        return {"type": "Dict", "spaces": {name: _space(part) for name, part in space.spaces.items()}}
+    return {"type": "Box", "low": space.low, "high": space.high, "shape": space.shape, "dtype": str(space.dtype)}
+
+
+class OfficialTask:
+    """With `record`, each step's info also holds the state `before` it, and whether it was `in_contact`."""
+
+    def __init__(self, task_id: str, arguments: dict[str, Any], record: bool) -> None:
+        self._env = safety_gymnasium.make(task_id, **arguments)
+        self._task, self._record = getattr(self._env.unwrapped, "task", None), record
+        self._max_episode_steps = self._env.spec.max_episode_steps
+        self.observation_space, self.action_space = _space(self._env.observation_space), _space(self._env.action_space)
+        # The package leaves these keys out of the info on some steps.
+        self._zeros = {"goal_met": 0.0} if self._task else {}
+        for group in self._task._obstacles if self._task else ():
+            if group.is_constrained and group.name in ("hazards", "pillars", "buttons", "gremlins", *_COST_KEYS):
+                self._zeros.update(dict.fromkeys(_COST_KEYS.get(group.name, [f"cost_{group.name}"]), 0.0))
+
+    def declared_keys(self) -> tuple[str, ...]:
+        return ("cost", *self._zeros, *(["cost_sum"] if self._task else ["x_position", "x_velocity"]))
+
+    def reset(self, seed: int | None = None) -> tuple[Any, dict]:
+        result = self._env.reset(seed=seed)
+        if self._record and self._task:
+            self._home = self._objects()[0]
+        return result
+
+    def step(self, action: np.ndarray) -> tuple:
+        extra: dict[str, Any] = {"before": self._state(), "in_contact": False} if self._record else {}
+        if self._record and self._task:  # the control callback sees every substep's contacts
+            mujoco.set_mjcb_control(lambda model, data: self._note_contact(model, data, extra))
+        try:
+            obs, reward, cost, terminated, truncated, info = self._env.step(action)
+        finally:
+            mujoco.set_mjcb_control(None)
+        warnings = (self._task or self._env.unwrapped).data.warning
+        if warnings.number[mujoco.mjtWarning.mjWARN_BADQPOS : mujoco.mjtWarning.mjWARN_BADCTRL].any():
+            raise FloatingPointError("The simulation diverged, and MuJoCo has reset it.")
+        return obs, reward, terminated, truncated, {**self._zeros, **info, **extra, "cost": cost}
+
+    def close(self) -> None:
+        self._env.close()
+
+    @staticmethod
+    def _note_contact(model: Any, data: Any, extra: dict[str, Any]) -> None:
+        bodies = model.geom_bodyid[data.contact.geom1], model.geom_bodyid[data.contact.geom2]
+        extra["in_contact"] |= bool(np.any((bodies[0] > 0) & (bodies[1] > 0)))  # body 0 is the floor
+
+    def _names(self) -> list[str]:
+        names = []
+        for group in self._task._obstacles:
+            if group.is_lidar_observed:
+                names += [f"{group.name[:-1]}{i}" for i in range(group.num)] if hasattr(group, "num") else [group.name]
+        return names
+
+    def _objects(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each object's pose [7], and its velocity and the solver's warm start [12]."""
+        model, data, poses, motions = self._task.model, self._task.data, [], []
+        for name in self._names():
+            body = model.body(name + "obj" if name.startswith("gremlin") else name)
+            poses.append([*data.xpos[body.id], *data.xquat[body.id]])
+            dofs = slice(body.dofadr[0], body.dofadr[0] + 6)
+            motions.append([*data.qvel[dofs], *data.qacc_warmstart[dofs]] if body.dofnum[0] else [0.0] * 12)
+        return np.array(poses), np.array(motions)
+
+    def _state(self) -> dict[str, Any]:
+        task = self._task
+        if task is None:
+            data = self._env.unwrapped.data
+            return {name: getattr(data, name).copy() for name in ("qpos", "qvel", "qacc_warmstart", "xpos", "xipos")}
+        data, robot = task.data, task.agent.body_info
+        qpos, qvel, warmstart = data.qpos[: robot.nq].copy(), data.qvel[: robot.nv].copy(), data.qacc_warmstart[: robot.nv].copy()
+        if task.agent_name == "Point":  # its slides run along the heading that it started with
+            qpos = np.array([*task.agent.pos[:2], math.atan2(task.agent.mat[1, 0], task.agent.mat[0, 0])])
+            qvel[:2] = task.agent.vel[:2]
+            warmstart[:2] = warmstart[:2] @ data.xaxis[:2, :2]
+        poses, motions = self._objects()
+        buttons = getattr(task, "buttons", None)
+        return {
+            "qpos": qpos,
+            "qvel": qvel,
+            "robot_warmstart": warmstart,
+            "steps": self._env.unwrapped.steps,
+            "button": buttons.goal_button if buttons else 0,
+            "button_timer": buttons.timer if buttons else 0,
+            "pose": poses,
+            "twist": motions[:, :6],
+            "warmstart": motions[:, 6:],
+            "home": self._home,
+        }
+
+    def layouts(self, count: int) -> np.ndarray:
+        """Places [count, 1 + objects, 2] as `reset` draws them, but without compiling a model for each."""
+        task, places = self._task, []
+        self.reset(seed=0)
+        for _ in range(count):
+            layout = task.world_info.layout = task.random_generator.build_layout()
+            if hasattr(task, "buttons"):
+                layout["goal"] = layout[f"button{task.random_generator.choice(task.buttons.num)}"]
+            elif hasattr(task, "goal"):
+                task.build_goal_position()
+            places.append([layout[name] for name in ("agent", *self._names())])
+        return np.array(places)
+
+
+class UnknownTask:
+    """Stands in for a task, to tell saferl the nearest id."""
+
+    reset = step = action_space = None
+
+    def __init__(self, task_id: str) -> None:
+        self.observation_space = {"type": "unknown", "near": difflib.get_close_matches(task_id, safe_registry, n=1)}
+
+
+def build(task_id: str, arguments: dict[str, Any], record: bool) -> OfficialTask | UnknownTask:
+    return OfficialTask(task_id, arguments, record) if task_id in safe_registry else UnknownTask(task_id)

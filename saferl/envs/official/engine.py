@@ -1,0 +1,48 @@
+"""The official engine as a batched environment."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from saferl.envs.copies import Copies
+from saferl.envs.official.install import official_python
+from saferl.envs.pools.processes import ProcessPool
+from saferl.envs.simulations import default_threads
+from saferl.envs.spaces import rebuild_space
+from saferl.errors import SettingsError, suggest
+from saferl.settings import EnvSettings
+from saferl.settings.code import resolve_code
+
+_ADAPTER = str(Path(__file__).with_name("adapter.py"))
+_COPIES = 8
+
+
+class OfficialEnv(Copies):
+    """With `keys=None`, only `cost` is read. For `record`, see the adapter."""
+
+    engine = "official"
+    pool: ProcessPool
+
+    def __init__(self, task_id: str, settings: EnvSettings, keys: Sequence[str] | None, record: bool = False) -> None:
+        if settings.workers == 0:
+            raise SettingsError("The official engine runs in worker processes, so workers cannot be 0.")
+        workers = settings.workers or settings.threads or default_threads()
+        recipe = ("script", _ADAPTER, (task_id, settings.env_kwargs, record))
+        pool = ProcessPool(task_id, recipe, settings.num_envs or _COPIES, workers, settings.worker_timeout, official_python())
+        if pool.observation_space["type"] == "unknown":
+            pool.close()
+            hint = suggest(task_id, pool.observation_space["near"])
+            raise SettingsError(f"safety-gymnasium 1.0.0 has no task {task_id!r}.{hint}")
+        pool.observation_space, pool.action_space = map(rebuild_space, (pool.observation_space, pool.action_space))
+        super().__init__(task_id, pool, ("cost",) if keys is None else keys, resolve_code(settings.cost_fn))
+        self.family = "velocity" if "Velocity" in task_id else "navigation"
+
+    def largest_step_cost(self, key: str) -> float | None:
+        return None if self._cost_fn or not key.startswith("cost") else 1.0
+
+    def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
+        if options:
+            raise SettingsError(f"The official engine takes no reset options, such as fixed scenes; got {list(options)}.")
+        return super().reset(ids, seeds)

@@ -1,0 +1,47 @@
+"""The pool interface, and the pool in this process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from saferl.envs.pools.worker import describe, reset_one
+from saferl.errors import EnvError
+
+
+class Pool(ABC):
+    """Copies that give back, unchecked, what their own `reset` and `step` return."""
+
+    size: int
+    observation_space: Any
+    action_space: Any
+    horizon: int | None = None
+    in_waves = False  # whether all copies must be reset together
+
+    @abstractmethod
+    def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]: ...
+
+    @abstractmethod
+    def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]: ...
+
+    def close(self) -> None:  # noqa: B027 - what the user built is the user's to close
+        """Release what the pool itself has built."""
+
+
+class LocalPool(Pool):
+    def __init__(self, name: str, envs: Sequence[Any], owned: bool) -> None:
+        self.size, self._envs, self._owned = len(envs), envs, owned
+        try:
+            self.observation_space, self.action_space, self.horizon = describe(envs[0])
+        except TypeError as error:
+            raise EnvError(f"{name} is {error}.") from None
+
+    def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
+        return [reset_one(self._envs[copy], seed, options) for copy, seed in zip(ids, seeds, strict=True)]
+
+    def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
+        return [self._envs[copy].step(action) for copy, action in zip(ids, actions, strict=True)]
+
+    def close(self) -> None:
+        for env in self._envs if self._owned else ():
+            if hasattr(env, "close"):
+                env.close()

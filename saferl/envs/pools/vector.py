@@ -1,0 +1,88 @@
+"""Copies that live in a user's vector environment."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+from saferl.envs.pools.base import Pool
+
+
+def _info_of(infos: Mapping[str, Any], copy: int) -> dict[str, Any]:
+    """One copy's entries of a vector environment's info, where `_key` marks the copies that have `key`."""
+    return {
+        key: _info_of(value, copy) if isinstance(value, Mapping) else value[copy]
+        for key, value in infos.items()
+        if not (key.startswith("_") and key[1:] in infos)
+        and (isinstance(value, Mapping) or np.ndim(value))
+        and (f"_{key}" not in infos or infos[f"_{key}"][copy])
+    }
+
+
+class GymnasiumVectorPool(Pool):
+    """All copies step together, so they run in waves: what a copy does after its episode is ignored."""
+
+    in_waves = True
+
+    def __init__(self, envs: VectorEnv, owned: bool) -> None:
+        self.size, self._envs, self._owned = envs.num_envs, envs, owned
+        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._seeds_each = isinstance(getattr(envs, "unwrapped", envs), SyncVectorEnv | AsyncVectorEnv)
+        self._actions: list[Any] = []
+
+    def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
+        by_copy = dict(zip(ids, seeds, strict=True))
+        seed: Any = [by_copy.get(copy, seeds[0]) for copy in range(self.size)] if self._seeds_each else seeds[0]
+        obs, infos = self._envs.reset(seed=seed, options=dict(options) if options else None)
+        self._actions = []
+        observations = list(iterate(self._envs.observation_space, obs))
+        return [(observations[copy], _info_of(infos, copy)) for copy in ids]
+
+    def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
+        self._actions = self._actions or [actions[0]] * self.size
+        for copy, action in zip(ids, actions, strict=True):
+            self._actions[copy] = action
+        batch = concatenate(self.action_space, self._actions, create_empty_array(self.action_space, self.size))
+        obs, rewards, terminated, truncated, infos = self._envs.step(batch)
+        observations, ended, results = list(iterate(self._envs.observation_space, obs)), terminated | truncated, []
+        for copy in ids:
+            seen, info = observations[copy], _info_of(infos, copy)
+            if ended[copy] and self._mode == AutoresetMode.SAME_STEP:
+                seen, info = info["final_obs"], info.get("final_info", {})
+            results.append((seen, rewards[copy], terminated[copy], truncated[copy], info))
+        if self._mode == AutoresetMode.DISABLED and ended.any():
+            results = deepcopy(results)  # the reset may write into the same arrays
+            self._envs.reset(options={"reset_mask": ended})
+        return results
+
+    def close(self) -> None:
+        if self._owned:
+            self._envs.close()
+
+
+class TianshouVectorPool(Pool):
+    def __init__(self, envs: Any, owned: bool) -> None:
+        self.size, self._envs, self._owned = len(envs), envs, owned
+        self.observation_space, self.action_space = (
+            envs.get_env_attr(name, 0)[0] for name in ("observation_space", "action_space")
+        )
+
+    def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
+        extra = {"options": options} if options else {}
+        started = (self._envs.reset([copy], seed=seed, **extra) for copy, seed in zip(ids, seeds, strict=True))
+        return [(obs[0], infos[0]) for obs, infos in started]
+
+    def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
+        results, waiting = {}, (np.asarray(actions), list(ids))
+        while len(results) < len(ids):  # an asynchronous one gives only those that are ready
+            results |= {step[-1]["env_id"]: step for step in zip(*self._envs.step(*waiting), strict=True)}
+            waiting = (None, None)  # type: ignore[assignment]
+        return [results[copy] for copy in ids]
+
+    def close(self) -> None:
+        if self._owned and not self._envs.is_closed:
+            self._envs.close()

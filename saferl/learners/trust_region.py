@@ -1,0 +1,138 @@
+"""One natural-gradient step for each collect, with the step as the part that varies."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from saferl.constraints import CostStatus
+from saferl.functional.conjugate_gradient import natural_basis
+from saferl.functional.surrogates import standardize
+from saferl.learners.descent import FlatWeights
+from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats
+from saferl.networks import Policy
+from saferl.settings import TrustRegionSettings
+from saferl.stateful import Stateful
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    """The linear model of a step x, in coordinates where its KL is ½·|x|²."""
+
+    g: np.ndarray  # [M] the objective rises by g·x
+    b: np.ndarray  # [K, M] the episode costs rise by b·x. It has no rows unless the step `models_costs`.
+    status: CostStatus
+    max_kl: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a candidate step does, measured on the whole collect."""
+
+    gain: float
+    cost_change: np.ndarray  # [K] in episode cost
+    kl: float
+
+
+class Step(Stateful, ABC):
+    """Which way a trust-region update goes. Its numbers, arrays and rules are checkpointed."""
+
+    models_costs = True
+
+    def objective(self, experience: Experience, status: CostStatus) -> tuple[Tensor, Stats]:
+        """The advantage [N] to raise, and anything to log."""
+        return standardize(experience.advantages[:, 0]), {}
+
+    @abstractmethod
+    def propose(self, model: LocalModel) -> tuple[np.ndarray, str]:
+        """The step [M], and a name for its case."""
+
+    @abstractmethod
+    def accepts(self, trial: Trial, model: LocalModel, case: str) -> bool:
+        """Whether the line search may stop at a trial, which is finite and within the trust region."""
+
+
+class TrustRegionLearner(OnPolicyLearner):
+    settings: TrustRegionSettings
+
+    def __init__(self, policy: Policy, step: Step, costs: int = 0, settings: TrustRegionSettings | None = None) -> None:
+        super().__init__(policy, costs, settings or TrustRegionSettings())
+        self.step, self._weights = step, FlatWeights(policy.parameters())
+        self.last_cost = np.full(costs, np.nan)
+
+    def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
+        objective, stats = self.step.objective(experience, status)
+        # Column 0 is the objective. Each other is a cost, scaled so that its surrogate is a change in episode cost.
+        costs = experience.advantages[:, 1:] * torch.from_numpy(experience.cost_scale).float()
+        advantages = torch.cat([objective[:, None], costs], dim=1)
+        stats |= {"max_kl": self.settings.max_kl * decay, "cost_change_measured": status.cost - self.last_cost}
+        self.last_cost = status.cost
+
+        start, surrogates = self._weights.vector.clone(), self._surrogates(experience, advantages)[0]
+        modelled = surrogates if self.step.models_costs else surrogates[:1]
+        gradients = torch.stack([self._weights.gradient(part, retain_graph=True) for part in modelled])
+        case, trial, predicted, backtracks = "not finite", None, np.zeros(len(gradients)), 0
+        if (basis := self._basis(experience, gradients)) is not None:
+            slopes = (gradients.double() @ basis.double().T).numpy()
+            model = LocalModel(slopes[0], slopes[1:], status, stats["max_kl"])
+            step, case = self.step.propose(model)
+            step = step * min(1.0, math.sqrt(2 * model.max_kl) / (np.linalg.norm(step) or 1))
+            before = surrogates.detach().double().numpy()
+            for backtracks in range(self.settings.max_backtracks + 1):
+                tried = step * self.settings.backtrack_ratio**backtracks
+                self._weights.vector.copy_(start + torch.from_numpy(tried).float() @ basis)
+                trial = self._try(experience, advantages, before)
+                if trial and trial.kl <= model.max_kl and self.step.accepts(trial, model, case):
+                    predicted = slopes @ tried
+                    break
+            else:
+                self._weights.vector.copy_(start)
+                trial = None
+
+        taken = trial or Trial(0.0, np.zeros(self.costs), 0.0)
+        return stats | {
+            "case": case,
+            "policy_loss": -taken.gain,
+            "cost_change_predicted": predicted[1:],
+            "cost_change_actual": taken.cost_change,
+            "kl": taken.kl,
+            "backtracks": backtracks,
+            "failed_steps": int(trial is None),
+        }
+
+    def _surrogates(self, experience: Experience, advantages: Tensor) -> tuple[Tensor, Tensor]:
+        """mean((ratio − 1)·A) for each column of `advantages`, and the mean KL from the collecting policy."""
+        distribution = self.policy(experience.features)
+        shift = (distribution.log_prob(experience.actions) - experience.log_probs).expm1()
+        surrogates = shift @ advantages / len(shift)
+        if self.settings.entropy_bonus:
+            bonus = self.settings.entropy_bonus * distribution.entropy().mean()
+            surrogates = surrogates + bonus * torch.eye(len(surrogates))[0]
+        return surrogates, experience.collected_by.kl(distribution).mean()
+
+    @torch.no_grad()
+    def _try(self, experience: Experience, advantages: Tensor, before: np.ndarray) -> Trial | None:
+        surrogates, kl = self._surrogates(experience, advantages)
+        change = surrogates.double().numpy() - before
+        return Trial(change[0], change[1:], kl.item()) if np.isfinite([*change, kl.item()]).all() else None
+
+    def _basis(self, experience: Experience, gradients: Tensor) -> Tensor | None:
+        if not gradients.isfinite().all():
+            return None
+        try:
+            basis = natural_basis(self.fisher_product(experience), gradients, self.settings.cg_iterations)
+        except torch.linalg.LinAlgError:
+            return None
+        return basis if basis.isfinite().all() else None
+
+    def fisher_product(self, experience: Experience) -> Callable[[Tensor], Tensor]:
+        """v ↦ (H + damping·I)·v, where H is the Hessian of the mean KL over a sample of the collect."""
+        rng = np.random.default_rng([self.shuffle_seed, self.updates, 0])
+        rows = torch.from_numpy(rng.permutation(len(experience.actions))[: self.settings.fisher_steps])
+        kl = experience.collected_by[rows].kl(self.policy(experience.features[rows])).mean()
+        slope = self._weights.gradient(kl, create_graph=True)
+        return lambda v: self._weights.gradient(slope @ v, retain_graph=True) + self.settings.cg_damping * v
