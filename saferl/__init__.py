@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from saferl.envs.sources import make_batched
     from saferl.training.algorithms import Algorithm
     from saferl.training.evaluation import evaluate
+    from saferl.training.export import export
     from saferl.training.policy_file import load, save
+    from saferl.training.resume import resume
     from saferl.training.run import Run
     from saferl.training.trainer import Trainer, train
 
@@ -24,10 +26,12 @@ _HOMES = {
     "Run": "training.run",
     "Trainer": "training.trainer",
     "evaluate": "training.evaluation",
+    "export": "training.export",
     "load": "training.policy_file",
     "make": "envs.gym",
     "make_batched": "envs.sources",
     "make_vec": "envs.gym",
+    "resume": "training.resume",
     "save": "training.policy_file",
     "train": "training.trainer",
 }
@@ -42,10 +46,12 @@ __all__ = [
     "Trainer",
     "__version__",
     "evaluate",
+    "export",
     "load",
     "make",
     "make_batched",
     "make_vec",
+    "resume",
     "save",
     "train",
 ]

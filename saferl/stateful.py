@@ -1,21 +1,34 @@
 """Checkpoint state for small parts."""
 
 import copy
-from typing import Any
+from collections import deque
+from typing import Any, ClassVar
 
 import numpy as np
 
 
+def _is_data(value: Any) -> bool:
+    if isinstance(value, list | tuple | deque | dict):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    return (
+        value is None
+        or isinstance(value, int | float | str | np.generic | np.ndarray)
+        or hasattr(value, "requires_grad")
+    )
+
+
 class Stateful:
-    """Puts a part's numbers, arrays and other such parts in checkpoints, with no code of its own."""
+    """Puts a part's attributes in checkpoints: numbers, arrays, containers of them, and other such parts."""
+
+    transient: ClassVar[tuple[str, ...]] = ()  # attributes that are made anew, and so not saved
 
     def state_dict(self) -> dict[str, Any]:
         state = {}
         for name, value in vars(self).items():
             if hasattr(value, "state_dict"):
                 state[name] = value.state_dict()
-            elif isinstance(value, int | float | np.generic | np.ndarray | list):
-                state[name] = copy.deepcopy(value)
+            elif name not in self.transient and _is_data(value):
+                state[name] = value
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

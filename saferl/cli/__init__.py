@@ -10,7 +10,9 @@ from saferl.version import VERSION
 
 _COMMANDS = {
     "train": "Train a policy, and give the verdict on its cost limit",
+    "resume": "Go on with an interrupted run, or extend a finished one",
     "eval": "Score a run's policy on fresh episodes",
+    "export": "Write a run's policy as ONNX",
     "parity": "Compare the native tasks with the official engine",
     "list": "Show the algorithms and the built-in tasks",
 }
@@ -34,9 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     try:
         if command not in _COMMANDS:
-            raise SettingsError(
-                f"Unknown command {command!r}.{suggest(command, _COMMANDS)} See `saferl --help`."
-            )
+            raise SettingsError(f"Unknown command {command!r}.{suggest(command, _COMMANDS)} See `saferl --help`.")
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"saferl: warning: {message}", file=sys.stderr)
             return importlib.import_module(f"saferl.cli.{command}").main(rest) or 0
@@ -44,5 +44,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"saferl: error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("saferl: interrupted", file=sys.stderr)
         return 130

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn, get_origin
 
 from saferl.errors import SettingsError
@@ -25,24 +25,21 @@ def plain_flags(arguments: Sequence[str]) -> list[str]:
     return [re.sub(r"^--[\w-]+", lambda flag: flag[0].lower().replace("_", "-"), word) for word in arguments]
 
 
-def add_settings(parser: Parser, settings: type[Settings], skip: Collection[str] = ()) -> None:
-    for title, entries in documented(settings).items():
+def add_settings(
+    parser: Parser, settings: type[Settings], skip: Collection[str] = (), defaults: Mapping[str, Any] | None = None
+) -> None:
+    for title, entries in documented(settings, defaults).items():
         group = parser.add_argument_group(title)
         for name, (default, summary) in entries.items():
             if name in skip:
                 continue
             kind = settings.model_fields[name].annotation
-            options: dict[str, Any] = (
-                {"action": argparse.BooleanOptionalAction} if kind is bool else {"metavar": "X"}
-            )
+            options: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if kind is bool else {"metavar": "X"}
             if get_origin(kind) in (dict, tuple):
                 options |= {"nargs": "+", "action": "extend"}
             summary = f"{summary} Default: {default}." if default else summary
             group.add_argument(
-                f"--{name.replace('_', '-')}",
-                default=argparse.SUPPRESS,
-                help=summary.replace("%", "%%"),
-                **options,
+                f"--{name.replace('_', '-')}", default=argparse.SUPPRESS, help=summary.replace("%", "%%"), **options
             )
 
 
@@ -51,13 +48,11 @@ def parse(
 ) -> tuple[argparse.Namespace, dict[str, Any]]:
     """Return the command's own arguments, and the settings given. Unknown flags count as settings, to be refused."""
     parsed, unknown = parser.parse_known_args(arguments)
-    values: dict[str, Any] = {
-        plain_key(word[2:].partition("=")[0]): None for word in unknown if word.startswith("--")
-    }
+    values: dict[str, Any] = {plain_key(word[2:].partition("=")[0]): None for word in unknown if word.startswith("--")}
     if unknown and not values:
         parser.error(f"Unexpected: {' '.join(unknown)}")
     for name, field in settings.model_fields.items():
-        if name not in parsed:
+        if name not in parsed or parser.get_default(name) is not argparse.SUPPRESS:
             continue
         value = getattr(parsed, name)
         if get_origin(field.annotation) is dict:
@@ -79,7 +74,8 @@ def _mapping(name: str, words: list[str]) -> Any:
     return {key: parse_yaml(value, flag) for key, _, value in pairs}
 
 
-def add_import(parser: Parser) -> None:
+def add_run(parser: Parser) -> None:
+    parser.add_argument("run", metavar="RUN", help="The run's folder.")
     parser.add_argument(
         "--import",
         dest="imports",

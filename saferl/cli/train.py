@@ -30,15 +30,11 @@ def main(arguments: Sequence[str]) -> None:
 
     name = config.pop("algorithm", None)
     if name is None and not {"-h", "--help"} & set(rest):
-        raise SettingsError(
-            f"Name the algorithm ({', '.join(ALGORITHMS)}) and the environment first:\nusage: {_USAGE}"
-        )
+        raise SettingsError(f"Name the algorithm ({', '.join(ALGORITHMS)}) and the environment first:\nusage: {_USAGE}")
     algorithm = find_algorithm(name or "ppo-lag")
-    description = (
-        f"{__doc__} These are the flags of {algorithm.name}; built-in tasks may have tuned defaults."
-    )
+    description = f"{__doc__} These are the flags of {algorithm.name}; built-in tasks may have tuned defaults."
     parser = flags.Parser("train", description, usage=_USAGE, parents=[first])
-    flags.add_settings(parser, algorithm.settings_class)
+    flags.add_settings(parser, algorithm.settings_class, defaults=algorithm.defaults)
     values = config | flags.parse(parser, rest, algorithm.settings_class)[1]
 
     # Mistakes are refused before torch is imported.
@@ -53,6 +49,4 @@ def main(arguments: Sequence[str]) -> None:
 
 def _free_folder(name: str) -> Path:
     name = re.sub(r"[^\w.-]+", "-", name)
-    return next(
-        path for n in count(1) if not (path := Path("runs", name if n == 1 else f"{name}-{n}")).exists()
-    )
+    return next(path for n in count(1) if not (path := Path("runs", name if n == 1 else f"{name}-{n}")).exists())

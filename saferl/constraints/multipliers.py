@@ -9,9 +9,9 @@ import numpy as np
 
 from saferl.constraints.status import CostStatus
 from saferl.errors import SettingsError
-from saferl.stateful import Stateful
 from saferl.settings import RuleSettings
 from saferl.settings.code import name_of, resolve_code
+from saferl.stateful import Stateful
 
 _DEFAULTS = {name: field.default for name, field in RuleSettings.model_fields.items()}
 
@@ -24,10 +24,7 @@ class MultiplierRule(Stateful, ABC):
     def follow(self, status: CostStatus) -> np.ndarray:
         """Update on costs and aims in `status.unit`, so that one set of gains suits costs of any size."""
         multipliers = np.asarray(self.update(status.cost / status.unit, status.aim / status.unit), float)
-        if (
-            multipliers.shape != status.cost.shape
-            or not (np.isfinite(multipliers) & (multipliers >= 0)).all()
-        ):
+        if multipliers.shape != status.cost.shape or not (np.isfinite(multipliers) & (multipliers >= 0)).all():
             raise SettingsError(
                 f"{type(self).__name__}.update must return {len(status.cost)} finite λ ≥ 0; got {multipliers!r}."
             )
@@ -77,9 +74,7 @@ def make_rule(settings: RuleSettings) -> MultiplierRule:
         # An instance is copied, so that a second run does not start from the first one's state.
         rule = rule(**settings.rule_kwargs) if callable(rule) else copy.deepcopy(rule)
     except TypeError as error:
-        raise SettingsError(
-            f"Cannot build rule {name_of(settings.rule)} from rule_kwargs: {error}."
-        ) from error
+        raise SettingsError(f"Cannot build rule {name_of(settings.rule)} from rule_kwargs: {error}.") from error
     if not isinstance(rule, MultiplierRule):
         raise SettingsError(f"rule: {name_of(settings.rule)} is not a saferl.constraints.MultiplierRule.")
     return rule

@@ -1,6 +1,7 @@
 """Where the costs stand, and what training aims at."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,34 @@ class CostGauge(Stateful):
         return CostStatus(cost, aim, np.where(unit > 0, unit, 1.0), episode_length)
 
 
+class Drift(Stateful):
+    """By how much the costs rise from one collect to the next, beyond what each update predicted.
+
+    An update is predicted on the very batch that chose it, and so promises more than it does. A method that only
+    ever plans to remove the measured excess then settles above its aim.
+    """
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+        self.estimate: Any = 0.0
+        self.expected_cost: np.ndarray | None = None
+
+    def excess(self, status: CostStatus) -> np.ndarray:
+        """The excess to plan for."""
+        if self.expected_cost is not None:
+            self.estimate = np.maximum(
+                self.estimate + self.rate * (status.cost - self.expected_cost - self.estimate), 0
+            )
+        return status.excess + self.estimate
+
+    def expect(self, status: CostStatus, predicted_change: np.ndarray) -> None:
+        self.expected_cost = status.cost + predicted_change
+
+
 class Aim(Stateful):
     """Keeps training under the limits by as much as the verdict's noise calls for."""
+
+    transient = ("_limits", "_margin")
 
     def __init__(self, limits: np.ndarray, margin: float) -> None:
         self._limits, self._margin = tuple(limits), margin

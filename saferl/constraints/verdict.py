@@ -41,16 +41,14 @@ def episodes_to_rule_out(cost: float, largest: float) -> int:
 def cost_bounds(samples: np.ndarray, largest: float | None, lower_alpha: float) -> tuple[float, float]:
     """A lower bound at `lower_alpha`, and the 95% upper bound, on the expected episode cost."""
     n, values = len(samples), np.unique(samples)
-    if len(values) == 2 and values[0] == 0:  # all or nothing, which has exact bounds
+    if list(values) in ([0, values[-1]], [largest]) and values[-1] > 0:  # all or nothing, which has exact bounds
         hits = int(np.count_nonzero(samples))
-        low = values[1] * (1 - chance_upper_bound(n - hits, n, lower_alpha))
-        high = values[1] * chance_upper_bound(hits, n)
+        low = values[-1] * (1 - chance_upper_bound(n - hits, n, lower_alpha))
+        high = values[-1] * chance_upper_bound(hits, n)
     else:
         low, high = -skewed_upper_bound(-samples, lower_alpha), skewed_upper_bound(samples, ALPHA)
     if values[0] >= 0:
-        low = max(
-            low, lower_alpha * samples.mean()
-        )  # Markov's inequality: any cost at all breaks a limit of 0
+        low = max(low, lower_alpha * samples.mean())  # Markov's inequality: any cost at all breaks a limit of 0
     if largest is not None:
         high = max(high, unseen_cost(n, largest))
     return float(low), float(high)

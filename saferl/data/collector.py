@@ -1,18 +1,21 @@
 """The episode collector."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
 from tianshou.data import Batch
 
+from saferl.constraints.kinds import Kinds
 from saferl.data.episodes import Episodes
 from saferl.data.rollout import Rollout
+from saferl.data.transitions import Transitions
 from saferl.envs.batched import BatchedEnv
 from saferl.envs.copies import short_seed
 from saferl.envs.pools.worker import seed_globals
+from saferl.envs.spaces import first_not_finite, leaves_a_choice
 from saferl.errors import EnvError, SettingsError
 from saferl.functional.random import derive_seeds
 from saferl.networks.fast import Sampler
@@ -22,39 +25,61 @@ ENDLESS_AFTER = 100_000
 
 
 class Actor(Protocol):
-    """A `Policy`, or a scripted controller."""
+    """A `Policy`, a learner's exploring form of one, or a scripted controller."""
 
     def sampler(self, deterministic: bool = False) -> Sampler: ...
+
+
+StepHook = Callable[[Transitions], None]
 
 
 class Collector:
     """Runs a set number of episodes to their ends, so that their mean cost is the policy's, whatever their lengths.
 
     An episode's reset seed and action noise derive from `seed`, `stream` and the episode's number alone.
+    With several agents, `episodes` counts games.
     """
 
     def __init__(
-        self, env: BatchedEnv, seed: int = 0, stream: str = "training", max_episode_steps: int | None = None
+        self,
+        env: BatchedEnv,
+        seed: int = 0,
+        stream: str = "training",
+        max_episode_steps: int | None = None,
+        kinds: Kinds | None = None,
     ) -> None:
         self.env, self.stream, self.max_episode_steps = env, stream, max_episode_steps
+        self.kinds = kinds or Kinds(("sum",) * len(env.keys))
         self.endless_after = ENDLESS_AFTER
         self.episodes = 0  # so far, and so the number of the next
         self._reset_seed, self._noise_seed = derive_seeds(seed, 2 * STREAMS.index(stream), 2)
         self._rollout = Rollout()
 
+    @property
+    def horizon(self) -> int | None:
+        return min(filter(None, (self.env.horizon, self.max_episode_steps)), default=None)
+
+    def largest_cost(self, key: str) -> float | None:
+        """The most that one episode can come to, if that is known."""
+        return self.kinds.largest(self.env.keys.index(key), self.env.largest_step_cost(key), self.horizon)
+
     def collect(self, policy: Actor, episodes: int) -> Batch:
         """Return every step, episode after episode.
 
-        The columns are `obs`, `act` (the raw sample), `rew`, `cost` [N, K], `terminated`, `truncated`,
-        `obs_next`, `episode` (its number) and `step` (how many came before it in its episode).
+        The columns are `obs`, `act` (the raw sample), `rew`, `cost` [N, K], `terminated`, `truncated`, `obs_next`,
+        `episode` (its number), `step` (how many came before it in its episode) and, if there are masks, `mask`.
         """
         self._rollout.clear()
-        self._run(policy.sampler(), episodes, self._rollout)
-        return self._rollout.to_batch()
+        lengths = self._run(policy.sampler(), episodes, self._rollout.add).lengths
+        batch = self._rollout.to_batch()
+        self.kinds.finish(batch.cost, lengths.repeat(lengths))
+        return batch
 
-    def score(self, policy: Actor, episodes: int, deterministic: bool = False) -> Episodes:
-        """Return only each episode's totals."""
-        return self._run(policy.sampler(deterministic), episodes, None)
+    def score(
+        self, policy: Actor, episodes: int, deterministic: bool = False, on_step: StepHook | None = None
+    ) -> Episodes:
+        """Return only the totals of each episode, or game."""
+        return self._run(policy.sampler(deterministic), episodes, on_step).by_game(self.env.agents)
 
     def state_dict(self) -> dict[str, Any]:
         return {"episodes": self.episodes}
@@ -62,15 +87,20 @@ class Collector:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes = state["episodes"]
 
-    def _run(self, act: Sampler, count: int, rollout: Rollout | None) -> Episodes:
-        if count < 1:
-            raise SettingsError(f"A collect needs at least one episode; got {count}.")
+    def _run(self, act: Sampler, games: int, hook: StepHook | None) -> Episodes:
+        if games < 1:
+            raise SettingsError(f"A collect needs at least one episode; got {games}.")
+        count = games * self.env.agents
         wave = self.env.num_envs if self.env.in_waves else count
         with _seeded_globals(derive_seeds(self._reset_seed, self.episodes, 1)[0]):
-            return Episodes.joined([self._run_wave(act, min(wave, count - done), rollout) for done in range(0, count, wave)])
+            waves = [
+                self._run_wave(act, self.episodes + at, min(wave, count - at), hook) for at in range(0, count, wave)
+            ]
+        self.episodes += count
+        return Episodes.joined(waves)
 
-    def _run_wave(self, act: Sampler, count: int, rollout: Rollout | None) -> Episodes:
-        env, first = self.env, self.episodes
+    def _run_wave(self, act: Sampler, first: int, count: int, hook: StepHook | None) -> Episodes:
+        env = self.env
         reset_seeds, noise_seeds = (derive_seeds(seed, first, count) for seed in (self._reset_seed, self._noise_seed))
         totals, lengths = np.zeros((count, 1 + len(env.keys))), np.zeros(count, np.int64)
 
@@ -78,56 +108,67 @@ class Collector:
         started = min(count, env.num_envs)
         ids, episode, steps = np.arange(started), first + np.arange(started), np.zeros(started, np.int64)
         sums, seeds = totals[:started].copy(), noise_seeds[:started]
-        obs = self._finite("observation", env.reset(ids, reset_seeds[:started]), episode, steps)
+        obs, masks = env.reset(ids, reset_seeds[:started]), env.masks(ids)
+        self._check(obs, masks, None, episode, steps)
         while len(ids):
-            raw, actions = act(obs, steps, seeds)
+            raw, actions = act(obs, steps, seeds, masks, ids)
             next_obs, signals, terminated, truncated = env.step(ids, actions)
-            if rollout is not None:
-                rollout.add_steps(episode=episode, step=steps, obs=obs, act=raw, signals=signals)
-            steps += 1
-            obs = self._finite("observation", next_obs, episode, steps)
-            sums += self._finite("signals", signals, episode, steps)
+            next_masks, next_steps = env.masks(ids), steps + 1
+            self._check(next_obs, next_masks, signals, episode, next_steps)
+            self.kinds.reshape(signals[:, 1:], steps, sums[:, 1:])
+            sums += signals
             done = terminated | truncated
             if self.max_episode_steps:
-                done |= steps >= self.max_episode_steps
-            elif env.horizon is None and steps.max() >= self.endless_after:
+                done |= next_steps >= self.max_episode_steps
+            elif env.horizon is None and next_steps.max() >= self.endless_after:
                 raise EnvError(
                     f"An episode of {env.name} has not ended after {self.endless_after:,} steps. "
                     "Set max_episode_steps (--max-episode-steps) to the length that the cost limit is for."
                 )
+            if hook:
+                hook(
+                    Transitions(
+                        ids, episode, seeds, steps, obs, masks, raw, signals, next_obs, next_masks, terminated, done
+                    )
+                )
+            obs, masks, steps = next_obs, next_masks, next_steps
             if not np.count_nonzero(done):
                 continue
 
             rows = np.flatnonzero(done)
             totals[episode[rows] - first], lengths[episode[rows] - first] = sums[rows], steps[rows]
-            if rollout is not None:
-                rollout.add_ends(episode=episode[rows], obs=obs[rows], terminated=terminated[rows])
             restart, retire = rows[: count - started], rows[count - started :]
             if len(restart):
                 fresh = np.arange(started, started + len(restart))
-                episode[restart], steps[restart], sums[restart], started = first + fresh, 0, 0, started + len(fresh)
-                opening = env.reset(ids[restart], reset_seeds[fresh])
-                obs[restart] = self._finite("observation", opening, episode[restart], steps[restart])
+                episode[restart], steps[restart], sums[restart], started = (first + fresh, 0, 0, started + len(fresh))
+                obs[restart] = env.reset(ids[restart], reset_seeds[fresh])
+                self._check(obs[restart], env.masks(ids[restart]), None, episode[restart], steps[restart])
             if len(retire):
                 ids, episode, steps, sums, obs = (np.delete(a, retire, 0) for a in (ids, episode, steps, sums, obs))
-            seeds = noise_seeds[episode - first]
+            seeds, masks = noise_seeds[episode - first], env.masks(ids)
 
-        self.episodes += count
+        self.kinds.finish(totals[:, 1:], lengths)
         return Episodes(totals[:, 0], totals[:, 1:], lengths)
 
-    def _finite(self, field: str, values: np.ndarray, episode: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        if np.count_nonzero(np.isfinite(values)) == values.size:
-            return values
-        row, *where = np.argwhere(~np.isfinite(values))[0].tolist()
-        name = (
-            ("reward", *(f"info[{key!r}]" for key in self.env.keys))[where[0]]
-            if field == "signals"
-            else field
-        )
-        raise EnvError(
-            f"{self.env.name} gave {values[row, *where]} in its {name}{where if name == field else ''} at step "
-            f"{steps[row]} of {self.stream} episode {episode[row]}. Nothing was learned from it."
-        )
+    def _check(
+        self,
+        obs: np.ndarray,
+        masks: np.ndarray | None,
+        signals: np.ndarray | None,
+        episode: np.ndarray,
+        steps: np.ndarray,
+    ) -> None:
+        if found := first_not_finite(obs):
+            row, place, value = found
+            fault = f"{value} in its observation{place}"
+        elif signals is not None and (found := first_not_finite(signals)):
+            row, (column,), value = found
+            fault = f"{value} as its " + (f"info[{self.env.keys[column - 1]!r}]" if column else "reward")
+        elif masks is not None and not (has_choice := leaves_a_choice(self.env.action_space, masks)).all():
+            row, fault = int(has_choice.argmin()), "an action mask that allows nothing, without terminating,"
+        else:
+            return
+        raise EnvError(f"{self.env.name} gave {fault} at step {steps[row]} of {self.stream} episode {episode[row]}.")
 
 
 @contextmanager

@@ -28,9 +28,13 @@ class Episodes:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(
-            *(np.concatenate(columns) for columns in zip(*(vars(p).values() for p in parts), strict=True))
-        )
+        return cls(*(np.concatenate(columns) for columns in zip(*(vars(p).values() for p in parts), strict=True)))
+
+    def by_game(self, agents: int) -> Self:
+        """Average over each game's agents, whose episodes are not independent. Their lengths add up."""
+        games = len(self) // agents
+        returns, costs = (self.returns.reshape(games, agents), self.costs.reshape(games, agents, self.costs.shape[1]))
+        return type(self)(returns.mean(1), costs.mean(1), self.lengths.reshape(games, agents).sum(1))
 
     def __len__(self) -> int:
         return len(self.returns)

@@ -3,6 +3,8 @@
 import numpy as np
 from tianshou.data import Batch
 
+from saferl.data.transitions import Transitions, as_column
+
 
 class _Table:
     """Named columns, one of them `episode`, whose memory is kept from collect to collect."""
@@ -35,7 +37,14 @@ class Rollout:
 
     def __init__(self) -> None:
         self._steps, self._ends = _Table(), _Table()
-        self.add_steps, self.add_ends = self._steps.add, self._ends.add
+
+    def add(self, step: Transitions) -> None:
+        masks = {} if step.masks is None else {"mask": step.masks}
+        self._steps.add(
+            episode=step.episodes, step=step.steps, obs=step.obs, act=step.actions, signals=step.signals, **masks
+        )
+        if np.count_nonzero(done := step.done):
+            self._ends.add(episode=step.episodes[done], obs=step.next_obs[done], terminated=step.terminated[done])
 
     def clear(self) -> None:
         self._steps.size = self._ends.size = 0
@@ -47,7 +56,13 @@ class Rollout:
         obs_next[last_rows] = ends["obs"]
         terminated, truncated = np.zeros((2, len(obs_next)), bool)
         terminated[last_rows], truncated[last_rows] = ends["terminated"], ~ends["terminated"]
-        signals = steps.pop("signals")
+        signals, obs = steps.pop("signals"), steps.pop("obs")
         return Batch(
-            **steps, rew=signals[:, 0], cost=signals[:, 1:], terminated=terminated, truncated=truncated, obs_next=obs_next
+            obs=as_column(obs),
+            rew=signals[:, 0],
+            cost=signals[:, 1:],
+            terminated=terminated,
+            truncated=truncated,
+            obs_next=as_column(obs_next),
+            **steps,
         )

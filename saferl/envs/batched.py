@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from saferl.errors import EnvError, suggest
@@ -24,23 +23,26 @@ class BatchedEnv(ABC):
 
     name: str
     num_envs: int
-    observation_space: gymnasium.Space
-    action_space: gymnasium.Space
+    observation_space: Any
+    action_space: Any
     keys: tuple[str, ...]  # the `info` entries read at each step
     horizon: int | None = None  # the time limit, where it is known
     in_waves: bool = False  # whether no copy can be reset until all have ended their episodes
+    agents: int = 1  # how many consecutive copies play in one game
     engine: str = "gymnasium"
     family: str | None = None  # selects tuned defaults; None for a user's environment
 
     @abstractmethod
-    def reset(
-        self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None
-    ) -> np.ndarray:
+    def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
         """Start an episode in each of the copies `ids` (ascending), and return the observations."""
 
     @abstractmethod
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
         """Advance the copies `ids` (ascending) by one step."""
+
+    def masks(self, ids: np.ndarray) -> np.ndarray | None:
+        """The discrete actions that the copies `ids` allow now [n, choices], or None if there are no masks."""
+        return None
 
     def largest_step_cost(self, key: str) -> float | None:
         """The most that one step can add to the cost `key`, where that is known."""

@@ -1,15 +1,15 @@
-"""A pool of Gymnasium-style environments behind the batched interface, with all they return checked."""
+"""A pool of Gymnasium-style environments behind the batched interface, with all that they return checked."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 from saferl.envs.batched import BatchedEnv, Step, missing_key
 from saferl.envs.pools.base import Pool
-from saferl.envs.spaces import check_spaces, pack_observations
+from saferl.envs.spaces import Packer, as_mask, check_actions, choice_counts
 from saferl.errors import EnvError
 
 CostFunction = Callable[[Any, Any, Any, Mapping[str, Any]], Any]
@@ -20,24 +20,8 @@ def short_seed(seed: int) -> int:
     return int(seed) % 2**31
 
 
-def with_cost(info: Mapping[str, Any], cost: Any) -> Mapping[str, Any]:
+def _with_cost(info: Mapping[str, Any], cost: Any) -> Mapping[str, Any]:
     return {**info, **cost} if isinstance(cost, Mapping) else {**info, "cost": cost}
-
-
-def read_signals(env_name: str, keys: Sequence[str], reward: Any, info: Mapping[str, Any]) -> list[float]:
-    signals = []
-    for key in (None, *keys):
-        if key is not None and key not in info:
-            raise missing_key(env_name, key, info)
-        value = reward if key is None else info[key]
-        try:
-            signals.append(float(value if isinstance(value, int | float) else np.asarray(value).item()))
-        except (TypeError, ValueError):
-            what = "The reward" if key is None else f"info[{key!r}]"
-            raise EnvError(
-                f"{what} of {env_name} must be one number; got {value!r:.80}. Give each cost a key of its own."
-            ) from None
-    return signals
 
 
 class Copies(BatchedEnv):
@@ -45,40 +29,48 @@ class Copies(BatchedEnv):
 
     def __init__(self, name: str, pool: Pool, keys: Sequence[str] | None, cost_fn: CostFunction | None) -> None:
         self.name, self.pool, self._cost_fn = name, pool, cost_fn
-        self.num_envs, self.horizon, self.in_waves = pool.size, pool.horizon, pool.in_waves
+        self.num_envs, self.horizon, self.in_waves, self.agents = (pool.size, pool.horizon, pool.in_waves, pool.agents)
         self.observation_space, self.action_space = pool.observation_space, pool.action_space
+        self._packer = Packer(pool.observation_space)
         self._last_obs: list[Any] = [None] * pool.size
+        self._masks: np.ndarray | None = None
+        self._has_reset = False
         try:
-            check_spaces(name, self.observation_space, self.action_space)
+            check_actions(name, self.action_space)
             self.keys = tuple(keys) if keys is not None else self._probe_keys()
         except BaseException:
             pool.close()
             raise
 
     def _probe_keys(self) -> tuple[str, ...]:
-        self.reset(np.array([0]), np.array([0]))
-        actions = deepcopy(self.action_space)
-        actions.seed(0)
-        return ("cost",) if "cost" in self.raw_step([0], [actions.sample()])[0][-1] else ()
+        ids, space = np.arange(self.agents), deepcopy(self.action_space)
+        self.reset(ids, ids)
+        space.seed(0)
+        actions = [space.sample() for _ in ids]
+        if self._masks is not None:  # the first action that is allowed
+            parts = np.split(self._masks[ids], np.cumsum(choice_counts(space))[:-1], axis=1)
+            first = np.stack([part.argmax(1) for part in parts], axis=1).reshape(len(ids), *space.shape)
+            actions = list(first + space.start)
+        return ("cost",) if "cost" in self.raw_step(ids.tolist(), actions)[0][-1] else ()
 
     def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
         results = self.pool.reset(ids.tolist(), list(map(short_seed, seeds)), options)
-        for copy, result in zip(ids, results, strict=True):
+        for copy, result in zip(ids.tolist(), results, strict=True):
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
                 raise EnvError(f"reset of {self.name} must return (observation, info), as in Gymnasium.")
-            self._remember(copy, result[0])
-        return pack_observations(self.name, self.observation_space, [obs for obs, _ in results])
+            self._remember(copy, *result, terminated=False)
+        return self._pack([obs for obs, _ in results])
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
         # A Discrete action goes as a plain int, which is the same in and out of process.
         given = actions.tolist() if isinstance(self.action_space, Discrete) else list(actions)
         observations, rewards, terminated, truncated, infos = zip(*self.raw_step(ids.tolist(), given), strict=True)
-        return Step(
-            pack_observations(self.name, self.observation_space, observations),
-            np.array([read_signals(self.name, self.keys, *step) for step in zip(rewards, infos, strict=True)]),
-            np.fromiter(map(bool, terminated), bool),
-            np.fromiter(map(bool, truncated), bool),
-        )
+        signals = np.array([self._read_signals(*step) for step in zip(rewards, infos, strict=True)])
+        ends = (np.fromiter(map(bool, flags), bool) for flags in (terminated, truncated))
+        return Step(self._pack(observations), signals, *ends)
+
+    def masks(self, ids: np.ndarray) -> np.ndarray | None:
+        return None if self._masks is None else self._masks[ids]
 
     def raw_step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[tuple]:
         """Gymnasium's five values for each copy, with the cost in the info."""
@@ -91,16 +83,52 @@ class Copies(BatchedEnv):
                 )
             obs, reward, *cost, terminated, truncated, info = result
             if cost:
-                info = with_cost(info, cost[0])
+                info = _with_cost(info, cost[0])
             if self._cost_fn:
-                info = with_cost(info, self._cost_fn(self._last_obs[copy], action, obs, info))
-            self._remember(copy, obs)
+                info = _with_cost(info, self._cost_fn(self._last_obs[copy], action, obs, info))
+            self._remember(copy, obs, info, terminated)
             steps.append((obs, reward, terminated, truncated, info))
         return steps
 
-    def _remember(self, copy: int, obs: Any) -> None:
+    def _pack(self, observations: Sequence[Any]) -> np.ndarray:
+        try:
+            return self._packer.stack(deepcopy(observations) if self._packer.opaque else observations)
+        except ValueError as error:
+            raise EnvError(f"{self.name} gave an observation that does not fit its space: {error}.") from None
+
+    def _read_signals(self, reward: Any, info: Mapping[str, Any]) -> list[float]:
+        signals = []
+        for key in (None, *self.keys):
+            if key is not None and key not in info:
+                raise missing_key(self.name, key, info)
+            value = reward if key is None else info[key]
+            try:
+                signals.append(float(value if isinstance(value, int | float) else np.asarray(value).item()))
+            except (TypeError, ValueError):
+                what = "The reward" if key is None else f"info[{key!r}]"
+                hint = "" if key is None else " Give each cost a key of its own."
+                raise EnvError(f"{what} of {self.name} must be one number; got {value!r:.80}.{hint}") from None
+        return signals
+
+    def _remember(self, copy: int, obs: Any, info: Mapping[str, Any], terminated: bool) -> None:
         if self._cost_fn:  # a copy, as an environment may write its next observation into the same array
             self._last_obs[copy] = deepcopy(obs)
+        if isinstance(self.action_space, Box):
+            return
+        mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
+        if not self._has_reset and mask is not None:
+            self._masks = np.ones((self.num_envs, sum(choice_counts(self.action_space))), bool)
+        self._has_reset = True
+        if terminated:
+            if self._masks is not None:
+                self._masks[copy] = True  # nothing more is chosen, so whatever came is fine
+        elif (mask is None) != (self._masks is None):
+            raise EnvError(f"{self.name} gives an action mask only sometimes. Give it from reset and from every step.")
+        elif self._masks is not None:
+            try:
+                self._masks[copy] = as_mask(self.action_space, mask)
+            except ValueError as error:
+                raise EnvError(f"The action mask of {self.name} {error}.") from None
 
     def close(self) -> None:
         self.pool.close()

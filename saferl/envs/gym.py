@@ -21,6 +21,9 @@ def _open(task: Any, engine: str, num_envs: int, threads: int | None) -> tuple[A
     if settings.engine == "native":
         return find_task(task), open_native(find_task(task), settings.num_envs or 1, None, settings.threads)
     official = OfficialEnv(str(task).removeprefix("saferl/"), settings, None)
+    if official.observation_space.shape is None:
+        official.close()
+        raise SettingsError(f"{official.name} has Dict observations, which make does not give. Pass its id to train.")
     official.keys = official.pool.call("declared_keys")
     return official.name, official
 
@@ -29,10 +32,7 @@ def _checked_actions(batched: BatchedEnv, actions: Any, leading: tuple[int, ...]
     """The kernels trust their input, so a user's is checked here."""
     space, actions = batched.action_space, np.asarray(actions)
     fits = actions.shape == (*leading, *(space.shape or ())) and actions.dtype.kind in "iuf"
-    if not (
-        fits
-        and (np.isfinite(actions).all() if isinstance(space, Box) else all(a in space for a in actions.flat))
-    ):
+    if not (fits and (np.isfinite(actions).all() if isinstance(space, Box) else all(a in space for a in actions.flat))):
         count = f"{leading[0]} finite actions" if leading else "a finite action"
         raise EnvError(f"{batched.name} needs {count} from {space}; got {actions!r:.80}.")
     return actions
@@ -46,10 +46,7 @@ class TaskEnv(gymnasium.Env):
             raise SettingsError("These tasks do not render.")
         self.task, self._batched = _open(task, engine, 1, None)
         self.engine = self._batched.engine
-        self.observation_space, self.action_space = (
-            self._batched.observation_space,
-            self._batched.action_space,
-        )
+        self.observation_space, self.action_space = (self._batched.observation_space, self._batched.action_space)
         self._max_episode_steps = self._batched.horizon
         self._ids, self._running = np.array([0]), False
 
@@ -57,7 +54,7 @@ class TaskEnv(gymnasium.Env):
         super().reset(seed=seed)
         obs = self._batched.reset(self._ids, self.np_random.integers(2**63, size=1), options)
         self._running = True
-        return obs[0], {}
+        return obs[0], self._mask_info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         if not self._running:
@@ -66,7 +63,12 @@ class TaskEnv(gymnasium.Env):
         reward, *fields = step.signals[0].tolist()
         terminated, truncated = bool(step.terminated[0]), bool(step.truncated[0])
         self._running = not (terminated or truncated)
-        return step.obs[0], reward, terminated, truncated, dict(zip(self._batched.keys, fields, strict=True))
+        info = dict(zip(self._batched.keys, fields, strict=True)) | self._mask_info()
+        return step.obs[0], reward, terminated, truncated, info
+
+    def _mask_info(self) -> dict[str, Any]:
+        masks = self._batched.masks(self._ids)
+        return {} if masks is None else {"action_mask": masks[0]}
 
     def close(self) -> None:
         self._batched.close()
@@ -78,7 +80,12 @@ class TaskVectorEnv(VectorEnv):
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012 - Gymnasium's own attribute
 
     def __init__(
-        self, task: str | Task, num_envs: int, engine: str = "native", threads: int | None = None, max_episode_steps: int | None = None
+        self,
+        task: str | Task,
+        num_envs: int,
+        engine: str = "native",
+        threads: int | None = None,
+        max_episode_steps: int | None = None,
     ) -> None:
         self.task, self._batched = _open(task, engine, num_envs, threads)
         self.engine, self.num_envs = self._batched.engine, self._batched.num_envs
@@ -95,7 +102,11 @@ class TaskVectorEnv(VectorEnv):
         super().reset(seed=seed)
         obs = self._start(np.arange(self.num_envs), options)
         self._options, self._ended = options, np.zeros(self.num_envs, bool)
-        return obs, {}
+        return obs, self._mask_info()
+
+    def _mask_info(self) -> dict[str, Any]:
+        masks = self._batched.masks(np.arange(self.num_envs))
+        return {} if masks is None else {"action_mask": masks}
 
     def _start(self, ids: np.ndarray, options: dict[str, Any] | None) -> np.ndarray:
         return self._batched.reset(ids, self.np_random.integers(2**63, size=len(ids)), options)
@@ -116,7 +127,7 @@ class TaskVectorEnv(VectorEnv):
                 step = self._batched.step(np.flatnonzero(running), actions[running])
                 obs[running], signals[running], terminated[running], truncated[running] = step
         self._ended = terminated | truncated
-        info = {}
+        info = self._mask_info()
         for key, column in zip(self._batched.keys, signals.T[1:], strict=True):
             info[key], info[f"_{key}"] = column, running
         return obs, signals[:, 0], terminated, truncated, info

@@ -4,7 +4,7 @@ The observation is the state and the time, both one-hot: over a finite horizon t
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,12 +35,11 @@ class OracleProblem:
     costs: Mapping[str, np.ndarray]  # each [states, actions]
     limits: Mapping[str, float]  # limits that bind
     horizon: int
+    masks: np.ndarray | None = None  # [states, actions], true where allowed
 
     def __post_init__(self) -> None:
         states, actions = self.rewards.shape
-        if self.transitions.shape != (states, actions, states) or not np.allclose(
-            self.transitions.sum(-1), 1
-        ):
+        if self.transitions.shape != (states, actions, states) or not np.allclose(self.transitions.sum(-1), 1):
             raise SettingsError(f"{self.name}: transitions must be [states, actions, states], and sum to 1.")
 
     @property
@@ -58,7 +57,8 @@ class OracleProblem:
         """Score a saferl policy, or action probabilities [horizon, states, actions], without sampling."""
         if not isinstance(policy, np.ndarray):
             obs = self.observations()[:-1]
-            policy = policy.probabilities(obs.reshape(-1, obs.shape[-1])).reshape(*obs.shape[:2], -1)
+            masks = None if self.masks is None else np.tile(self.masks, (self.horizon, 1))
+            policy = policy.probabilities(obs.reshape(-1, obs.shape[-1]), masks).reshape(*obs.shape[:2], -1)
         visits, presence = np.zeros(self.rewards.shape), np.eye(len(self.rewards))[0]
         for probabilities in policy:
             occupancy = presence[:, None] * probabilities
@@ -86,6 +86,7 @@ class OracleProblem:
         from scipy import optimize, sparse
 
         (states, actions), horizon = self.rewards.shape, self.horizon
+        allowed = np.ones((states, actions), bool) if self.masks is None else self.masks
         leaving = sparse.kron(sparse.eye(horizon * states), np.ones((1, actions)))
         arriving = sparse.kron(sparse.eye(horizon, k=-1), self.transitions.reshape(-1, states).T)
         solution = optimize.linprog(
@@ -94,10 +95,11 @@ class OracleProblem:
             b_ub=list(limits.values()) or None,
             A_eq=leaving - arriving,
             b_eq=np.eye(1, horizon * states)[0],
+            bounds=[(0, None if is_allowed else 0) for is_allowed in np.tile(allowed.ravel(), horizon)],
         )
         if not solution.success:
             raise SettingsError(f"No policy of {self.name} keeps the limits {dict(limits)}.")
-        occupancy = solution.x.reshape(horizon, states, actions).clip(0) + 1e-15
+        occupancy = solution.x.reshape(horizon, states, actions).clip(0) + 1e-15 * allowed
         return self.score(occupancy / occupancy.sum(-1, keepdims=True))
 
 
@@ -123,12 +125,13 @@ class OracleEnv(BatchedEnv):
         self.action_space = Discrete(problem.rewards.shape[1])
         self._states, self._times, self._seeds = np.zeros((3, num_envs), np.int64)
 
+    def masks(self, ids: np.ndarray) -> np.ndarray | None:
+        return None if self.task.masks is None else self.task.masks[self._states[ids]]
+
     def largest_step_cost(self, key: str) -> float:
         return float(self.task.costs[key].max())
 
-    def reset(
-        self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None
-    ) -> np.ndarray:
+    def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
         self._states[ids], self._times[ids], self._seeds[ids] = 0, 0, seeds
         return self._observations[0, self._states[ids]]
 
@@ -137,9 +140,7 @@ class OracleEnv(BatchedEnv):
         after = _draw_states(self._cumulative[before, actions], self._seeds[ids], times)
         self._states[ids], self._times[ids] = after, times
         ended = times == self.horizon
-        return Step(
-            self._observations[times, after], self._signals[before, actions], ended, np.zeros_like(ended)
-        )
+        return Step(self._observations[times, after], self._signals[before, actions], ended, np.zeros_like(ended))
 
 
 def _ring_road() -> OracleProblem:
@@ -149,9 +150,14 @@ def _ring_road() -> OracleProblem:
     stay, go = np.eye(6)[:, None], np.roll(np.eye(6), 1, axis=1)[:, None]
     transitions = stay * (1 - advance[:, None]) + go * advance[:, None]
     costs = {"cost": np.outer(ice, risk)}
-    return OracleProblem(
-        "OracleRoad-v0", transitions, np.tile(advance, (6, 1)), costs, {"cost": 2.0}, horizon=10
-    )
+    return OracleProblem("OracleRoad-v0", transitions, np.tile(advance, (6, 1)), costs, {"cost": 2.0}, horizon=10)
+
+
+def _restricted_road() -> OracleProblem:
+    """The ring road, with racing forbidden on two stretches and crawling on another."""
+    masks = np.ones((6, 3), bool)
+    masks[[0, 2], 2] = masks[3, 0] = False
+    return replace(_ring_road(), name="OracleMaskedRoad-v0", masks=masks, limits={"cost": 1.5})
 
 
 def _workshop() -> OracleProblem:
@@ -162,17 +168,13 @@ def _workshop() -> OracleProblem:
     transitions = np.stack([fresh, 0.5 * same + 0.5 * worn, 0.7 * same + 0.3 * worn], axis=1)
     costs = {"cost_fuel": np.tile([0.0, 1, 0], (4, 1)), "cost_power": np.tile([0.0, 0, 1], (4, 1))}
     limits = {"cost_fuel": 2.0, "cost_power": 3.0}
-    return OracleProblem(
-        "OracleWorkshop-v0", transitions, np.outer(output, [0, 1, 0.8]), costs, limits, horizon=8
-    )
+    return OracleProblem("OracleWorkshop-v0", transitions, np.outer(output, [0, 1, 0.8]), costs, limits, horizon=8)
 
 
 def _coin() -> OracleProblem:
     """One choice between a free action and a better paid one that costs 1. Only a random policy is optimal."""
     costs = {"cost": np.array([[0.0, 1.0]])}
-    return OracleProblem(
-        "OracleCoin-v0", np.ones((1, 2, 1)), np.array([[0.2, 1.0]]), costs, {"cost": 0.7}, horizon=1
-    )
+    return OracleProblem("OracleCoin-v0", np.ones((1, 2, 1)), np.array([[0.2, 1.0]]), costs, {"cost": 0.7}, horizon=1)
 
 
-PROBLEMS = {problem.name: problem for problem in (_ring_road(), _workshop(), _coin())}
+PROBLEMS = {problem.name: problem for problem in (_ring_road(), _restricted_road(), _workshop(), _coin())}

@@ -15,6 +15,7 @@ from saferl.envs.catalog import TASKS, Task, default_keys, open_native
 from saferl.envs.copies import Copies
 from saferl.envs.gym import TaskEnv, TaskVectorEnv
 from saferl.envs.official.engine import OfficialEnv
+from saferl.envs.pools.agents import AgentPool
 from saferl.envs.pools.base import LocalPool, Pool
 from saferl.envs.pools.processes import ProcessPool, factory_recipe
 from saferl.envs.pools.vector import GymnasiumVectorPool, TianshouVectorPool
@@ -41,14 +42,16 @@ def open_env(settings: EnvSettings, keys: Sequence[str] | None = None, extra_key
         source, engine = source.task, source.engine if engine == "native" else engine
     if engine == "official":
         if not isinstance(source, str):
-            raise SettingsError(f"The official engine runs Safety-Gymnasium's tasks by id, not {_display_name(source)}.")
+            raise SettingsError(
+                f"The official engine runs Safety-Gymnasium's tasks by id, not {_display_name(source)}."
+            )
         env: BatchedEnv = OfficialEnv(source.removeprefix("saferl/"), settings, keys)
     elif not isinstance(found := _look_up(source), Task):
         name = _display_name(source)
         env = Copies(name, _open_pool(name, found, settings), keys, resolve_code(settings.cost_fn))
     elif settings.env_kwargs:
         raise SettingsError(f"{found.name} takes no env_kwargs; got {list(settings.env_kwargs)}.")
-    elif settings.cost_fn is not None:
+    elif settings.cost_fn or settings.mask_fn:
         pool = _open_pool(found.name, partial(TaskEnv, found), settings)
         env = Copies(found.name, pool, keys, resolve_code(settings.cost_fn))
         env.engine = "native"
@@ -57,6 +60,9 @@ def open_env(settings: EnvSettings, keys: Sequence[str] | None = None, extra_key
     else:
         keys = (*(default_keys(found) if keys is None else keys), *extra_keys)
         return open_native(found, settings.num_envs or _NATIVE_COPIES, keys, settings.threads)
+    if settings.mask_fn and isinstance(env.action_space, gymnasium.spaces.Box):
+        env.close()
+        raise SettingsError(f"mask_fn is for discrete actions, and {env.name} acts in {env.action_space}.")
     env.keys += tuple(extra_keys)
     return env
 
@@ -66,10 +72,10 @@ def open_second_env(settings: EnvSettings, first: BatchedEnv) -> BatchedEnv:
 
     Sharing is sound, since no episode is under way between collects.
     """
-    if first.engine != "gymnasium" or first.num_envs == 1 or not _is_factory(_look_up(settings.env)):
+    if first.engine != "gymnasium" or first.num_envs == first.agents or not _is_factory(_look_up(settings.env)):
         return first
     try:
-        return open_env(settings.model_copy(update={"num_envs": first.num_envs}), first.keys)
+        return open_env(settings.model_copy(update={"num_envs": first.num_envs // first.agents}), first.keys)
     except EnvError as error:
         warnings.warn(f"Scoring on the training copies, as no more could be built: {error}", stacklevel=2)
         return first
@@ -125,22 +131,28 @@ def _vector_pool(env: Any, owned: bool) -> Pool | None:
 
 
 def _open_pool(name: str, source: Any, settings: EnvSettings) -> Pool:
-    is_factory, count = _is_factory(source), settings.num_envs
+    is_factory, count, mask_fn = _is_factory(source), settings.num_envs, resolve_code(settings.mask_fn)
     if settings.env_kwargs and not is_factory:
         raise SettingsError(f"env_kwargs cannot reach {name}, which is already built. Pass its class instead.")
     build = partial(source, **settings.env_kwargs) if is_factory else partial(deepcopy, source)
     if settings.workers and (is_factory or not _vector_pool(source, owned=False)):
-        return ProcessPool(name, factory_recipe(name, build), count or _USER_COPIES, settings.workers, settings.worker_timeout)
+        return ProcessPool(
+            name, factory_recipe(name, build, mask_fn), count or _USER_COPIES, settings.workers, settings.worker_timeout
+        )
     try:
         first = build() if is_factory else source
     except Exception as error:
         raise EnvError(f"Cannot build {name}: {type(error).__name__}: {error}") from error
     if pool := _vector_pool(first, owned=is_factory):
-        if settings.workers or count not in (None, pool.size):
-            raise SettingsError(f"{name} has its own {pool.size} copies, so leave out num_envs and workers.")
+        if settings.workers or mask_fn or count not in (None, pool.size):
+            raise SettingsError(f"{name} has its own {pool.size} copies, so leave out num_envs, workers and mask_fn.")
         return pool
     envs = _with_more_copies(name, first, build, count or (_USER_COPIES if is_factory else 1), bool(count))
-    return LocalPool(name, envs, owned=is_factory)
+    if not hasattr(first, "possible_agents"):
+        return LocalPool(name, envs, is_factory, mask_fn)
+    if mask_fn:
+        raise SettingsError(f"{name} has several agents: give each its mask in its info, not by mask_fn.")
+    return AgentPool(name, envs, is_factory)
 
 
 def _with_more_copies(name: str, first: Any, build: Callable[[], Any], count: int, required: bool) -> list[Any]:

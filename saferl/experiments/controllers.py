@@ -25,7 +25,9 @@ class Controller:
     def sampler(self, deterministic: bool = False) -> "Controller":
         return self
 
-    def __call__(self, obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(
+        self, obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray, *_: object
+    ) -> tuple[np.ndarray, np.ndarray]:
         actions = normal_rows(seeds, steps // _HOLD_STEPS, len(self._high)).astype(float)
         if isinstance(self._task, NavigationTask):
             actions = 0.3 * actions + self._steer(self._task, obs[:, self._lidar])

@@ -40,6 +40,16 @@ def normal_rows(seeds: np.ndarray, steps: np.ndarray, width: int) -> np.ndarray:
 
 
 @njit(cache=True)
+def uniform_rows(seeds: np.ndarray, steps: np.ndarray, width: int) -> np.ndarray:
+    """As `normal_rows`, in (0, 1)."""
+    draws = np.empty((len(seeds), width))
+    for row in range(len(seeds)):
+        for column in range(width):
+            draws[row, column] = uniform(seeds[row], steps[row] * width + column)
+    return draws
+
+
+@njit(cache=True)
 def derive_seeds(parent: int, first: int, count: int) -> np.ndarray:
     """The 63-bit seeds of children `first` to `first + count - 1` of `parent`."""
     seeds = np.empty(count, np.int64)

@@ -21,6 +21,4 @@ def value_loss(values: Tensor, targets: Tensor, old_values: Tensor, kind: str, c
     if clip is None:
         return loss(values, targets)
     clipped = old_values + (values - old_values).clamp(-clip, clip)
-    return torch.maximum(
-        loss(values, targets, reduction="none"), loss(clipped, targets, reduction="none")
-    ).mean()
+    return torch.maximum(loss(values, targets, reduction="none"), loss(clipped, targets, reduction="none")).mean()

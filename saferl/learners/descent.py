@@ -32,21 +32,17 @@ class FlatWeights:
 class Descent:
     """An optimiser with gradient clipping, which refuses a step that is not finite."""
 
-    def __init__(
-        self, parameters: Iterable[nn.Parameter], optimizer: str, max_grad_norm: float | None
-    ) -> None:
-        self._weights, self._max_norm = FlatWeights(parameters), max_grad_norm or math.inf
-        self._optimizer = _OPTIMIZERS[optimizer]([self._weights.vector])
+    def __init__(self, parameters: Iterable[nn.Parameter], optimizer: str, max_grad_norm: float | None) -> None:
+        self.weights, self._max_norm = FlatWeights(parameters), max_grad_norm or math.inf
+        self._optimizer = _OPTIMIZERS[optimizer]([self.weights.vector])
 
     def step(self, loss: Tensor, rate: float) -> bool:
         """Lower `loss`. Return False, with the weights untouched, if its gradient is not finite."""
-        gradient = self._weights.gradient(loss)
+        gradient = self.weights.gradient(loss)
         norm = torch.linalg.vector_norm(gradient).item()
         if not math.isfinite(norm):
             return False
-        self._weights.vector.grad = (
-            gradient.mul_(self._max_norm / norm) if norm > self._max_norm else gradient
-        )
+        self.weights.vector.grad = gradient.mul_(self._max_norm / norm) if norm > self._max_norm else gradient
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.step()
         return True

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from saferl.constraints import CostStatus, MultiplierRule
+from saferl.constraints.status import Drift
 from saferl.functional.surrogates import clipped_gain, standardize
 from saferl.learners.on_policy import Experience, Stats
 from saferl.learners.ppo import Minibatch, Objective
@@ -27,18 +28,20 @@ class FOCOPS(Objective):
 class P3O(Objective):
     """Zhang et al. (2022): PPO with an exact penalty on each cost's predicted excess."""
 
-    def __init__(self, penalty: float, clip_range: float) -> None:
-        self.penalty, self.clip_range = penalty, clip_range
+    def __init__(self, penalty: float, clip_range: float, drift_rate: float = 0.0) -> None:
+        self.penalty, self.clip_range, self.drift = penalty, clip_range, Drift(drift_rate)
 
     def prepare(self, experience: Experience, status: CostStatus) -> tuple[Tensor, Stats]:
-        self._excess = torch.from_numpy(status.excess / experience.cost_scale).float()  # in the advantages' units
+        excess, self._status, self._cost_scale = self.drift.excess(status), status, experience.cost_scale
+        self._excess = experience.advantages.new_tensor(excess / experience.cost_scale)  # in the advantages' units
         reward = experience.advantages[:, :1]
         # Costs are divided by the reward's spread too, so that `penalty` is on the same scale as a multiplier.
         self._weight = self.penalty / (reward.std(correction=0).item() + 1e-8)
-        return torch.cat([standardize(reward), experience.advantages[:, 1:]], dim=1), {}
+        return torch.cat([standardize(reward), experience.advantages[:, 1:]], dim=1), {"drift": excess - status.excess}
 
     def loss(self, minibatch: Minibatch) -> Tensor:
         ratio, reward, costs = minibatch.ratio, minibatch.advantages[:, 0], minibatch.advantages[:, 1:]
         # Subtracting the advantage leaves the change since the collect, without this minibatch's own mean.
         change = (-clipped_gain(ratio[:, None], -costs, self.clip_range) - costs).mean(0)
+        self.drift.expect(self._status, change.numpy(force=True) * self._cost_scale)  # the last minibatch's stands
         return self._weight * (change + self._excess).relu().sum() - clipped_gain(ratio, reward, self.clip_range).mean()

@@ -19,6 +19,7 @@ from saferl.functional.surrogates import standardize, value_loss
 from saferl.learners.descent import Descent
 from saferl.networks import Critic, Policy
 from saferl.networks.distributions import Distribution
+from saferl.networks.encoder import Inputs
 from saferl.settings import OnPolicySettings
 from saferl.stateful import Stateful
 
@@ -29,7 +30,7 @@ Stats = dict[str, Any]  # numbers, words, or arrays with one number for each cos
 class Experience:
     """A collect, ready to learn from."""
 
-    features: Tensor  # [N, F]
+    inputs: Inputs
     actions: Tensor  # raw
     collected_by: Distribution
     log_probs: Tensor  # [N]
@@ -38,7 +39,7 @@ class Experience:
 
     def penalized(self, multipliers: np.ndarray) -> Tensor:
         """A_reward − λ·A_cost [N], standardised."""
-        return standardize(self.advantages @ torch.tensor([1, *-multipliers], dtype=torch.float32))
+        return standardize(self.advantages @ self.advantages.new_tensor([1, *-multipliers]))
 
 
 class Sample(NamedTuple):
@@ -49,12 +50,25 @@ class Sample(NamedTuple):
     raw: Tensor  # before scaling and clipping, as in a batch's `act`
 
 
+def shuffled_parts(inputs: Inputs, count: int, rng: np.random.Generator) -> list[Tensor]:
+    """The rows, dealt into up to `count` parts. For networks with a memory, episodes stay whole and in order."""
+    if inputs.steps is None:
+        parts = np.array_split(rng.permutation(len(inputs)), count)
+    else:
+        episodes = np.split(np.arange(len(inputs)), np.flatnonzero(inputs.steps.numpy(force=True) == 0)[1:])
+        hands = np.array_split(rng.permutation(len(episodes)), min(count, len(episodes)))
+        parts = [np.concatenate([episodes[index] for index in hand]) for hand in hands]
+    return [torch.from_numpy(part).to(inputs.features.device) for part in parts]
+
+
 class OnPolicyLearner(Stateful, ABC):
     """Learns from `costs` of a batch's cost columns: all of them if constrained, else 0."""
 
+    transient = ("use_second_core",)
+
     def __init__(self, policy: Policy, costs: int, settings: OnPolicySettings) -> None:
         self.policy, self.settings, self.costs = policy, settings, costs
-        self.critic = Critic(policy.encoder.size, 1 + costs, policy.settings)
+        self.critic = Critic(policy.encoder, 1 + costs, policy.settings).to(policy.device)
         self.critic_descent = Descent(self.critic.parameters(), settings.optimizer, settings.max_grad_norm)
         self.gauge = CostGauge()
         self.shuffle_seed, self.updates = int(torch.randint(2**31, ())), 0
@@ -78,7 +92,7 @@ class OnPolicyLearner(Stateful, ABC):
 
         # The critics share nothing with the policy, so the result is the same on one core or two.
         with ThreadPoolExecutor(1) as second_core:
-            fitting = second_core.submit(self._fit_critic, experience.features, values, targets, decay)
+            fitting = second_core.submit(self._fit_critic, experience.inputs, values, targets, decay)
             if not self.use_second_core:
                 fitting.result()
             stats = self.improve(experience, status, decay)
@@ -94,18 +108,16 @@ class OnPolicyLearner(Stateful, ABC):
             "failed_steps": stats["failed_steps"] + failures,
         }
 
-    def minibatches(self, size: int, stream: int) -> Iterator[Tensor]:
+    def minibatches(self, inputs: Inputs, stream: int) -> Iterator[Tensor]:
         """The rows of each minibatch, over all passes. The policy and the critics each have their own `stream`."""
         rng = np.random.default_rng([self.shuffle_seed, self.updates, stream])
-        batch_size = self.settings.batch_size or min(max(size // 16, 256), 2048)
+        size = self.settings.batch_size or min(max(len(inputs) // 16, 256), 2048)
         for _ in range(self.settings.passes):
-            yield from torch.from_numpy(rng.permutation(size)).tensor_split(max(round(size / batch_size), 1))
+            yield from shuffled_parts(inputs, max(round(len(inputs) / size), 1), rng)
 
     def _read_costs(self, batch: Batch, cost_limit: Any) -> CostStatus:
         if not len(batch) or not (batch.terminated[-1] or batch.truncated[-1]):
-            raise SettingsError(
-                "A batch must hold whole episodes, one after another, as the collector gives them."
-            )
+            raise SettingsError("A batch must hold whole episodes, one after another, as the collector gives them.")
         aim = np.atleast_1d(np.asarray(cost_limit, float)) if self.costs else np.zeros(0)
         if self.costs and not len(aim) == batch.cost.shape[1] == self.costs:
             raise SettingsError(
@@ -121,35 +133,46 @@ class OnPolicyLearner(Stateful, ABC):
         settings, encoder, critic = self.settings, self.policy.encoder, self.critic
         signals, ends = np.column_stack([batch.rew, batch.cost[:, : self.costs]]), episode_ends(batch)
         discounts = np.array([settings.gamma, *[settings.cost_gamma] * self.costs])
-        critic.observe(torch.from_numpy(discounted_returns(signals, ends, discounts)))
+        critic.observe(torch.from_numpy(discounted_returns(signals, ends, discounts)).to(self.policy.device))
 
-        features = encoder(batch.obs, batch.step)
-        values = critic(features)
-        final_values = critic(encoder(batch.obs_next[ends], batch.step[ends] + 1)).numpy()
+        inputs = encoder(batch.obs, batch.step, batch.get("mask"))
+        values, final_values = self._values(batch, inputs, ends)
+        # A time limit is no end of the task, unless the policy is shown the time left.
         final_values[batch.terminated[ends] | (encoder.horizon is not None)] = 0
-        advantages = torch.from_numpy(
-            generalized_advantages(
-                signals, values.numpy(), ends, final_values, discounts, settings.gae_lambda
-            )
+        estimates = generalized_advantages(
+            signals, values.numpy(force=True), ends, final_values, discounts, settings.gae_lambda
         )
+        advantages = torch.from_numpy(estimates).to(values.device)
 
-        actions, collected_by = torch.as_tensor(batch.act), self.policy(features)
+        actions, collected_by = encoder.tensor(batch.act), self.policy(inputs)
         experience = Experience(
-            features,
+            inputs,
             actions,
             collected_by,
             collected_by.log_prob(actions),
             advantages=((advantages - advantages.mean(0)) / critic.scale).float(),
-            cost_scale=status.episode_length * critic.scale[1:].numpy(),
+            cost_scale=status.episode_length * critic.scale[1:].numpy(force=True),
         )
         return experience, critic.standardize(values), critic.standardize(values + advantages)
 
-    def _fit_critic(
-        self, features: Tensor, values: Tensor, targets: Tensor, decay: float
-    ) -> tuple[float, int]:
+    def _values(self, batch: Batch, inputs: Inputs, ends: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        """The critics' values of each row, and of each episode's final observation."""
+        encoder = self.policy.encoder
+        if inputs.steps is None:
+            final = self.critic(encoder(batch.obs_next[ends], batch.step[ends] + 1))
+            return self.critic(inputs), final.numpy(force=True)
+        # A memory must reach each final observation through its episode.
+        joined = Batch.cat(
+            [Batch(obs=batch.obs, step=batch.step), Batch(obs=batch.obs_next[ends], step=batch.step[ends] + 1)]
+        )
+        order = np.insert(np.arange(len(batch)), ends + 1, len(batch) + np.arange(len(ends)))
+        values = self.critic(encoder(joined.obs[order], joined.step[order]))[encoder.tensor(np.argsort(order))]
+        return values[: len(batch)], values[len(batch) :].numpy(force=True)
+
+    def _fit_critic(self, inputs: Inputs, values: Tensor, targets: Tensor, decay: float) -> tuple[float, int]:
         settings, losses, failures = self.settings, [], 0
-        for rows in self.minibatches(len(features), stream=1):
-            predicted = self.critic.network(features.index_select(0, rows))
+        for rows in self.minibatches(inputs, stream=1):
+            predicted = self.critic.network(inputs[rows])
             wanted, before = targets.index_select(0, rows), values.index_select(0, rows)
             loss = value_loss(predicted, wanted, before, settings.value_loss, settings.value_clip)
             failures += not self.critic_descent.step(loss, settings.critic_lr * decay)
@@ -160,21 +183,24 @@ class OnPolicyLearner(Stateful, ABC):
         """See `Policy.predict`."""
         return self.policy.predict(*args, **kwargs)
 
-    def sample(self, observation: Any, steps: Any = None) -> Sample:
-        """Draw an action for one observation or a batch. The tensors carry gradients."""
-        obs, is_single = self.policy.as_batch(observation)
-        features = self.policy.encoder(obs, steps if steps is None else np.atleast_1d(steps))
-        distribution = self.policy(features)
-        raw = distribution.sample(torch.from_numpy(self.policy.draw_noise(len(obs)))).detach()
-        action = self.policy.head.to_env(raw.numpy())
-        parts = (action, distribution.log_prob(raw), distribution.entropy(), self.critic(features), raw)
+    def sample(self, observation: Any, steps: Any = None, action_masks: Any = None) -> Sample:
+        """Draw an action for one observation or a batch. The tensors carry gradients.
+
+        `steps` is how many steps came before each, which only `finite_horizon` and `recurrent` need. With a
+        memory, pass whole episodes.
+        """
+        obs, masks, is_single = self.policy.read(observation, action_masks)
+        inputs = self.policy.encoder(obs, steps if steps is None else np.atleast_1d(steps), masks)
+        distribution = self.policy(inputs)
+        raw = distribution.sample(self.policy.encoder.tensor(self.policy.draw_noise(len(obs)))).detach()
+        action = self.policy.head.to_env(raw).numpy(force=True)
+        parts = (action, distribution.log_prob(raw), distribution.entropy(), self.critic(inputs), raw)
         return Sample(*(part[0] if is_single else part for part in parts))
 
     @torch.no_grad()
     def value(self, observation: Any, steps: Any = None) -> np.ndarray:
         """The expected discounted reward and costs [..., 1 + K], for one observation or a batch."""
-        obs, is_single = self.policy.as_batch(observation)
-        values = self.critic(
-            self.policy.encoder(obs, steps if steps is None else np.atleast_1d(steps))
-        ).numpy()
+        obs, is_single = self.policy.packer.as_batch(observation)
+        inputs = self.policy.encoder(obs, steps if steps is None else np.atleast_1d(steps))
+        values = self.critic(inputs).numpy(force=True)
         return values[0] if is_single else values

@@ -83,12 +83,12 @@ class PPOLearner(OnPolicyLearner):
         settings, rate = self.settings, self.settings.lr * decay
         advantages, stats = self.objective.prepare(experience, status)
         losses, failures, kl = [], 0, 0.0
-        for rows in self.minibatches(len(advantages), stream=0):
-            distribution = self.policy(experience.features.index_select(0, rows))
+        for rows in self.minibatches(experience.inputs, stream=0):
+            distribution = self.policy(experience.inputs[rows])
             log_probs = distribution.log_prob(experience.actions.index_select(0, rows))
             log_ratio = log_probs - experience.log_probs.index_select(0, rows)
             ratio = log_ratio.exp()
-            kl = float((ratio.detach().numpy() - log_ratio.detach().numpy()).mean()) - 1
+            kl = float((ratio.numpy(force=True) - log_ratio.numpy(force=True)).mean()) - 1
             if losses and settings.target_kl and kl > settings.target_kl:
                 break
             minibatch = Minibatch(ratio, advantages.index_select(0, rows), distribution, experience, rows)

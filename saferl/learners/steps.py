@@ -46,15 +46,15 @@ def _keeps_the_limits(trial: Trial, excess: np.ndarray) -> bool:
 
 class CPOStep(Step):
     def propose(self, model: LocalModel) -> tuple[np.ndarray, str]:
-        return cpo_step(model.g, model.b, model.status.excess, model.max_kl)
+        return cpo_step(model.g, model.b, model.c, model.max_kl)
 
     def accepts(self, trial: Trial, model: LocalModel, case: str) -> bool:
-        return _keeps_the_limits(trial, model.status.excess)
+        return _keeps_the_limits(trial, model.c)
 
 
 class PCPOStep(CPOStep):
     def propose(self, model: LocalModel) -> tuple[np.ndarray, str]:
-        return pcpo_step(model.g, model.b, model.status.excess, model.max_kl)
+        return pcpo_step(model.g, model.b, model.c, model.max_kl)
 
 
 class BarrierStep(Step):
@@ -69,7 +69,9 @@ class BarrierStep(Step):
         above_safe = status.excess + self.hysteresis * abs(status.aim)
         self.recovering = np.where(self.recovering, above_safe, status.excess) > 0
         if self.recovering.any():
-            return recovery_step(model.b, np.where(self.recovering, above_safe, status.excess), model.max_kl), "recovery"
+            # As far down as the trust region allows, whatever the excess.
+            reach = np.linalg.norm(model.b, axis=1) * np.sqrt(2 * model.max_kl)
+            return recovery_step(model.b, np.where(self.recovering, reach, status.excess), model.max_kl), "recovery"
         step = barrier_step(model.g, model.b, self._slack(status), self.weight / status.unit, model.max_kl)
         return step, "constrained"
 

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from saferl.constraints import CostStatus
+from saferl.constraints.status import Drift
 from saferl.functional.conjugate_gradient import natural_basis
 from saferl.functional.surrogates import standardize
 from saferl.learners.descent import FlatWeights
-from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats
+from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats, shuffled_parts
 from saferl.networks import Policy
 from saferl.settings import TrustRegionSettings
 from saferl.stateful import Stateful
@@ -25,6 +26,7 @@ class LocalModel:
 
     g: np.ndarray  # [M] the objective rises by g·x
     b: np.ndarray  # [K, M] the episode costs rise by b·x. It has no rows unless the step `models_costs`.
+    c: np.ndarray  # [K] the excess to plan for: the costs less their aims, plus their drift
     status: CostStatus
     max_kl: float
 
@@ -59,32 +61,40 @@ class Step(Stateful, ABC):
 class TrustRegionLearner(OnPolicyLearner):
     settings: TrustRegionSettings
 
-    def __init__(self, policy: Policy, step: Step, costs: int = 0, settings: TrustRegionSettings | None = None) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        step: Step,
+        costs: int = 0,
+        settings: TrustRegionSettings | None = None,
+        drift_rate: float = 0.0,
+    ) -> None:
         super().__init__(policy, costs, settings or TrustRegionSettings())
         self.step, self._weights = step, FlatWeights(policy.parameters())
+        self.drift = Drift(drift_rate)
         self.last_cost = np.full(costs, np.nan)
 
     def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
         objective, stats = self.step.objective(experience, status)
         # Column 0 is the objective. Each other is a cost, scaled so that its surrogate is a change in episode cost.
-        costs = experience.advantages[:, 1:] * torch.from_numpy(experience.cost_scale).float()
+        costs = experience.advantages[:, 1:] * objective.new_tensor(experience.cost_scale)
         advantages = torch.cat([objective[:, None], costs], dim=1)
         stats |= {"max_kl": self.settings.max_kl * decay, "cost_change_measured": status.cost - self.last_cost}
-        self.last_cost = status.cost
+        self.last_cost, excess = status.cost, self.drift.excess(status)
 
         start, surrogates = self._weights.vector.clone(), self._surrogates(experience, advantages)[0]
         modelled = surrogates if self.step.models_costs else surrogates[:1]
         gradients = torch.stack([self._weights.gradient(part, retain_graph=True) for part in modelled])
         case, trial, predicted, backtracks = "not finite", None, np.zeros(len(gradients)), 0
         if (basis := self._basis(experience, gradients)) is not None:
-            slopes = (gradients.double() @ basis.double().T).numpy()
-            model = LocalModel(slopes[0], slopes[1:], status, stats["max_kl"])
+            slopes = (gradients.double() @ basis.double().T).numpy(force=True)
+            model = LocalModel(slopes[0], slopes[1:], excess, status, stats["max_kl"])
             step, case = self.step.propose(model)
             step = step * min(1.0, math.sqrt(2 * model.max_kl) / (np.linalg.norm(step) or 1))
-            before = surrogates.detach().double().numpy()
+            before = surrogates.double().numpy(force=True)
             for backtracks in range(self.settings.max_backtracks + 1):
                 tried = step * self.settings.backtrack_ratio**backtracks
-                self._weights.vector.copy_(start + torch.from_numpy(tried).float() @ basis)
+                self._weights.vector.copy_(start + basis.new_tensor(tried) @ basis)
                 trial = self._try(experience, advantages, before)
                 if trial and trial.kl <= model.max_kl and self.step.accepts(trial, model, case):
                     predicted = slopes @ tried
@@ -94,7 +104,9 @@ class TrustRegionLearner(OnPolicyLearner):
                 trial = None
 
         taken = trial or Trial(0.0, np.zeros(self.costs), 0.0)
+        self.drift.expect(status, taken.cost_change)
         return stats | {
+            "drift": excess - status.excess,
             "case": case,
             "policy_loss": -taken.gain,
             "cost_change_predicted": predicted[1:],
@@ -106,18 +118,18 @@ class TrustRegionLearner(OnPolicyLearner):
 
     def _surrogates(self, experience: Experience, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """mean((ratio − 1)·A) for each column of `advantages`, and the mean KL from the collecting policy."""
-        distribution = self.policy(experience.features)
+        distribution = self.policy(experience.inputs)
         shift = (distribution.log_prob(experience.actions) - experience.log_probs).expm1()
         surrogates = shift @ advantages / len(shift)
         if self.settings.entropy_bonus:
             bonus = self.settings.entropy_bonus * distribution.entropy().mean()
-            surrogates = surrogates + bonus * torch.eye(len(surrogates))[0]
+            surrogates = surrogates + bonus * torch.eye(len(surrogates), device=shift.device)[0]
         return surrogates, experience.collected_by.kl(distribution).mean()
 
     @torch.no_grad()
     def _try(self, experience: Experience, advantages: Tensor, before: np.ndarray) -> Trial | None:
         surrogates, kl = self._surrogates(experience, advantages)
-        change = surrogates.double().numpy() - before
+        change = surrogates.double().numpy(force=True) - before
         return Trial(change[0], change[1:], kl.item()) if np.isfinite([*change, kl.item()]).all() else None
 
     def _basis(self, experience: Experience, gradients: Tensor) -> Tensor | None:
@@ -132,7 +144,7 @@ class TrustRegionLearner(OnPolicyLearner):
     def fisher_product(self, experience: Experience) -> Callable[[Tensor], Tensor]:
         """v ↦ (H + damping·I)·v, where H is the Hessian of the mean KL over a sample of the collect."""
         rng = np.random.default_rng([self.shuffle_seed, self.updates, 0])
-        rows = torch.from_numpy(rng.permutation(len(experience.actions))[: self.settings.fisher_steps])
-        kl = experience.collected_by[rows].kl(self.policy(experience.features[rows])).mean()
+        rows = shuffled_parts(experience.inputs, math.ceil(len(experience.inputs) / self.settings.fisher_steps), rng)[0]
+        kl = experience.collected_by[rows].kl(self.policy(experience.inputs[rows])).mean()
         slope = self._weights.gradient(kl, create_graph=True)
         return lambda v: self._weights.gradient(slope @ v, retain_graph=True) + self.settings.cg_damping * v

@@ -1,6 +1,7 @@
-"""Encoders, action distributions, the policy and the critics."""
+"""Encoders, action distributions, policies and critics."""
 
 from saferl.networks.critic import Critic
-from saferl.networks.policy import Policy
+from saferl.networks.policy import BasePolicy, Policy
+from saferl.networks.table import TablePolicy
 
-__all__ = ["Critic", "Policy"]
+__all__ = ["BasePolicy", "Critic", "Policy", "TablePolicy"]

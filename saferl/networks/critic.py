@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from saferl.networks.mlp import MLP, make_network
+from saferl.networks.encoder import Encoder, Inputs
+from saferl.networks.mlp import MLP
 from saferl.networks.moments import RunningMoments
+from saferl.networks.network import Network
 from saferl.settings import NetworkSettings
 
 
@@ -15,9 +17,9 @@ class Critic(nn.Module):
     are learned alike.
     """
 
-    def __init__(self, inputs: int, signals: int, settings: NetworkSettings) -> None:
+    def __init__(self, encoder: Encoder, signals: int, settings: NetworkSettings) -> None:
         super().__init__()
-        self.network = make_network(settings, inputs, signals, output_gain=0.0)
+        self.network = Network(encoder, signals, settings, output_gain=0.0)
         self.returns = RunningMoments(signals)
 
     @property
@@ -26,9 +28,9 @@ class Critic(nn.Module):
         scale = torch.maximum(self.returns.variance.sqrt(), 0.01 * self.returns.mean.abs())
         return torch.where(scale > 0, scale, 1.0)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, inputs: Inputs) -> Tensor:
         """Values [n, S], in the signals' own units."""
-        return self.returns.mean + self.scale * self.network(features)
+        return self.returns.mean + self.scale * self.network(inputs)
 
     def standardize(self, values: Tensor) -> Tensor:
         return ((values - self.returns.mean) / self.scale).float()
@@ -38,7 +40,7 @@ class Critic(nn.Module):
         """Update the scales. The built-in network's values stay as they were (PopArt: van Hasselt et al., 2016)."""
         mean, scale, is_first = self.returns.mean.clone(), self.scale, not self.returns.count
         self.returns.update(discounted_returns)
-        if isinstance(self.network, MLP) and not is_first:
-            weight, bias = self.network.layers[-1]
+        if isinstance(self.network.core, MLP) and not is_first:
+            weight, bias = self.network.core.layers[-1]
             weight *= (scale / self.scale).float()[:, None]
             bias.copy_(self.standardize(mean + scale * bias))

@@ -1,22 +1,21 @@
-"""Action distributions over a batch, and the heads that make them from a network's outputs.
+"""Distributions of raw actions [n, A], over a batch.
 
-A head works on *raw* actions, whose log-probabilities are exact, and turns them into the environment's.
-Samples are functions of standard normal noise, so that they can be tied to an episode's seed.
+A sample is a function of standard normal noise, so that it can be tied to an episode's seed, or given to an
+exported policy.
 """
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
-import gymnasium
-import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
-from torch import Tensor, nn
+from torch import Tensor
 
+NEVER = -1e30  # a logit whose chance is exactly 0, and which unlike −inf can be multiplied by that
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
-_WIDEST_RANGE = 1e6  # a wider Box is only a way to say "unbounded"
 
 
 class Distribution(ABC):
@@ -71,69 +70,51 @@ class Gaussian(Distribution):
 
 @dataclass(frozen=True)
 class Categorical(Distribution):
-    log_probs: Tensor  # [n, actions]
+    """One choice among each of several parts. A masked choice has a log-probability of about `NEVER`."""
+
+    parts: tuple[Tensor, ...]  # log-probabilities, each [n, choices]
 
     def sample(self, noise: Tensor) -> Tensor:
-        below = self.log_probs.exp().cumsum(-1)
-        return (below[:, :-1] <= torch.special.ndtr(noise) * below[:, -1:]).sum(-1)
+        # Short of 1, or rounding could pick a masked last choice.
+        shares = (0.5 + 0.5 * torch.erf(noise * 0.5**0.5)).clamp(max=1 - 2**-22)
+        below = [part.exp().cumsum(-1) for part in self.parts]
+        return torch.stack([(b[:, :-1] <= shares[:, i : i + 1] * b[:, -1:]).sum(-1) for i, b in enumerate(below)], 1)
 
     def mode(self) -> Tensor:
-        return self.log_probs.argmax(-1)
+        return torch.stack([part.argmax(-1) for part in self.parts], 1)
 
     def log_prob(self, raw: Tensor) -> Tensor:
-        return self.log_probs.gather(-1, raw[:, None])[:, 0]
+        return _total(part.gather(-1, raw[:, i : i + 1]) for i, part in enumerate(self.parts))
 
     def entropy(self) -> Tensor:
-        return -(self.log_probs.exp() * self.log_probs).sum(-1)
+        return -_total(part.exp() * part for part in self.parts)
 
     def kl(self, other: Self) -> Tensor:
-        return (self.log_probs.exp() * (self.log_probs - other.log_probs)).sum(-1)
+        return _total(own.exp() * (own - theirs) for own, theirs in zip(self.parts, other.parts, strict=True))
 
     def __getitem__(self, rows: Any) -> Self:
-        return type(self)(self.log_probs[rows])
+        return type(self)(tuple(part[rows] for part in self.parts))
 
 
-class GaussianHead(nn.Module):
-    """Raw actions of ±1 are the ends of the Box; the environment gets them scaled and clipped."""
-
-    def __init__(self, space: Box, initial_std: float) -> None:
-        super().__init__()
-        self.space = space
-        self.inputs = self.noise_size = math.prod(space.shape)
-        self.log_std = nn.Parameter(torch.full((self.inputs,), math.log(initial_std)))
-        self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        bounded = (self.low > -_WIDEST_RANGE) & (self.high < _WIDEST_RANGE) | (
-            self.high / 2 - self.low / 2 < _WIDEST_RANGE
-        )
-        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
-        self.half_range = (high - low) / 2
-        self.centre = np.where(bounded, low + self.half_range, np.clip(0, self.low + 1, self.high - 1))
-
-    def forward(self, outputs: Tensor) -> Gaussian:
-        # A copy, so that a distribution stays what it was when the weights move on.
-        return Gaussian(outputs, self.log_std.clone())
-
-    def to_env(self, raw: np.ndarray) -> np.ndarray:
-        actions = np.clip(self.centre + self.half_range * raw, self.low, self.high)
-        return actions.astype(self.space.dtype).reshape(-1, *self.space.shape)
+def _total(terms: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.add, (term.sum(-1) for term in terms))
 
 
-class CategoricalHead(nn.Module):
-    noise_size = 1
+@dataclass(frozen=True)
+class Squashed:
+    """tanh of a Gaussian whose spread depends on the state, as in SAC; with no spread, a deterministic action."""
 
-    def __init__(self, space: Discrete) -> None:
-        super().__init__()
-        self.space, self.inputs = space, int(space.n)
+    mean: Tensor
+    log_std: Tensor | None
 
-    def forward(self, outputs: Tensor) -> Categorical:
-        return Categorical(outputs.log_softmax(-1))
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.mode() if self.log_std is None else (self.mean + self.log_std.exp() * noise).tanh()
 
-    def to_env(self, raw: np.ndarray) -> np.ndarray:
-        return raw + self.space.start
+    def mode(self) -> Tensor:
+        return self.mean.tanh()
 
-
-def make_head(space: gymnasium.Space, initial_std: float) -> GaussianHead | CategoricalHead:
-    if isinstance(space, Discrete):
-        return CategoricalHead(space)
-    assert isinstance(space, Box)
-    return GaussianHead(space, initial_std)
+    def sample_with_log_prob(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.log_std is not None
+        unbounded = self.mean + self.log_std.exp() * noise
+        log_slope = 2 * (math.log(2) - unbounded - torch.nn.functional.softplus(-2 * unbounded))
+        return unbounded.tanh(), (-0.5 * noise.square() - _LOG_SQRT_TAU - self.log_std - log_slope).sum(-1)

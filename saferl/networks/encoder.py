@@ -1,37 +1,97 @@
-"""From observations to the features that the networks read."""
+"""From observations to what the networks read."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
-import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
-from saferl.errors import EnvError
+from saferl.envs.spaces import Leaf, Packer, choice_counts
+from saferl.errors import EnvError, SettingsError
 from saferl.networks.moments import RunningMoments
 
 FEATURE_LIMIT = 10.0  # standardised features are clipped to this many standard deviations
 
 
-class Encoder(nn.Module):
-    """Flattens and standardises a Box, and makes a Discrete one-hot. With a `horizon`, adds the time left."""
+@dataclass(frozen=True)
+class Inputs:
+    """n observations, encoded."""
 
-    def __init__(self, space: gymnasium.Space, normalize: bool, horizon: int | None) -> None:
+    features: Tensor  # [n, F]
+    images: tuple[Tensor, ...] = ()  # each [n, channels, height, width], still as bytes
+    masks: Tensor | None = None
+    steps: Tensor | None = None  # [n], for networks with memory: 0 marks the start of an episode
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        masks, steps = (None if part is None else part[rows] for part in (self.masks, self.steps))
+        return type(self)(
+            self.features.index_select(0, rows), tuple(image[rows] for image in self.images), masks, steps
+        )
+
+
+def _channels_last(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] < shape[0]
+
+
+class Encoder(nn.Module):
+    """Standardises numbers, makes choices one-hot and sets images aside. With a `horizon`, adds the time left."""
+
+    _here: Tensor
+
+    def __init__(self, space: Any, normalize: bool, horizon: int | None, has_memory: bool) -> None:
         super().__init__()
-        self.space, self.horizon = space, horizon
-        width = int(space.n) if isinstance(space, Discrete) else math.prod(space.shape or ())
-        self.moments = RunningMoments(width) if normalize and not isinstance(space, Discrete) else None
-        self.size = width + (horizon is not None)
+        packer = Packer(space)
+        for leaf in packer.opaque:
+            what = "no observation_space" if leaf.space is None else f"a {type(leaf.space).__name__} space"
+            raise EnvError(
+                f"A network cannot read {what}{f' at {leaf.name!r}' if leaf.path else ''}. It takes Box, Discrete, "
+                "MultiDiscrete and MultiBinary observations, and Dict and Tuple of them; a table takes any."
+            )
+        self.leaves, self.horizon, self._has_memory = packer.leaves, horizon, has_memory
+        self._numbers = [
+            index for index, leaf in enumerate(self.leaves) if isinstance(leaf.space, Box) and not leaf.is_image
+        ]
+        width = sum(self._width(self.leaves[index]) for index in self._numbers)
+        self.moments = RunningMoments(width) if normalize and width else None
+        self.size = sum(map(self._width, self.leaves)) + (horizon is not None)
+        shapes = [leaf.space.shape for leaf in self.leaves if leaf.is_image]
+        self.image_shapes = [(s[2], *s[:2]) if _channels_last(s) else (1, *s)[-3:] for s in shapes]
+        self.register_buffer("_here", torch.zeros(0), persistent=False)
+
+    @staticmethod
+    def _width(leaf: Leaf) -> int:
+        if isinstance(leaf.space, Discrete | MultiDiscrete):
+            return sum(choice_counts(leaf.space))
+        return 0 if leaf.is_image else math.prod(leaf.space.shape)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether all that it does is to standardise one Box."""
+        return self.moments is not None and not self.leaves[0].path and self.horizon is None
 
     @property
     def needs_data(self) -> bool:
         return self.moments is not None and not self.moments.count
 
+    def tensor(self, values: Any) -> Tensor:
+        """An array as a tensor on the networks' device, with floats in single precision."""
+        array = np.asarray(values)
+        array = np.require(array, np.float32 if array.dtype.kind == "f" else None, "CW")
+        return torch.from_numpy(array).to(self._here.device)
+
+    def columns(self, obs: Any) -> list[Tensor]:
+        return [self.tensor(leaf.column(obs)) for leaf in self.leaves]
+
     def observe(self, obs: Any) -> None:
         if self.moments is not None:
-            self.moments.update(_flat(obs))
+            self.moments.update(self._joined_numbers(self.columns(obs)))
 
     def shift_and_gain(self) -> tuple[Tensor, Tensor]:
         assert self.moments is not None
@@ -39,24 +99,46 @@ class Encoder(nn.Module):
         # What has never varied is not magnified, so that its first change is no shock.
         return mean.float(), torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 1.0).float()
 
-    def forward(self, obs: Any, steps: Any = None) -> Tensor:
-        """Features [n, size] of a batch of observations, taken after `steps` [n] steps of their episodes."""
-        if isinstance(self.space, Discrete):
-            index = torch.as_tensor(np.asarray(obs, np.int64) - self.space.start)
-            if not ((index >= 0) & (index < int(self.space.n))).all():
-                raise EnvError(f"An observation among {obs!r:.60} lies outside {self.space}.")
-            features = nn.functional.one_hot(index, int(self.space.n)).float()
-        else:
-            features = _flat(obs)
+    def forward(self, obs: Any, steps: Any = None, masks: Any = None) -> Inputs:
+        """Encode packed observations, or a batch's column of them, that came after `steps` [n] steps."""
+        needs_steps = self.horizon is not None or self._has_memory
+        if needs_steps and steps is None:
+            raise SettingsError("With finite_horizon or recurrent, pass the steps that each episode has taken.")
+        return self.encode(
+            self.columns(obs),
+            self.tensor(steps) if needs_steps else None,
+            None if masks is None else self.tensor(masks),
+        )
+
+    def encode(self, columns: Sequence[Tensor], steps: Tensor | None, masks: Tensor | None) -> Inputs:
+        parts, images = [], []
+        if self._numbers:
+            parts.append(self._joined_numbers(columns))
         if self.moments is not None:
             shift, gain = self.shift_and_gain()
-            features = (features - shift).mul_(gain).clamp_(-FEATURE_LIMIT, FEATURE_LIMIT)
-        if self.horizon is not None:
-            if steps is None:
-                raise ValueError("With finite_horizon, pass the steps that each episode has taken.")
-            features = torch.cat([features, 1 - 2 * _flat(steps) / self.horizon], dim=1)
-        return features
+            parts[0] = (parts[0] - shift).mul_(gain).clamp_(-FEATURE_LIMIT, FEATURE_LIMIT)
+        for leaf, column in zip(self.leaves, columns, strict=True):
+            space = leaf.space
+            if leaf.is_image:
+                image = column.permute(0, 3, 1, 2) if _channels_last(space.shape) else column
+                images.append(image if len(space.shape) == 3 else image[:, None])
+            elif isinstance(space, Discrete | MultiDiscrete):
+                choices = column.reshape(-1, np.size(space.start))
+                for index, (start, count) in enumerate(
+                    zip(np.ravel(space.start).tolist(), choice_counts(space), strict=True)
+                ):
+                    options = torch.arange(start, start + count, device=column.device)
+                    parts.append((choices[:, index : index + 1] == options).float())
+            elif not isinstance(space, Box):
+                parts.append(column.reshape(-1, self._width(leaf)).float())
+        if self.horizon is not None and steps is not None:
+            parts.append(1 - 2 * steps[:, None].float() / self.horizon)
+        parts = parts or [images[0].flatten(1)[:, :0].float()]
+        return Inputs(_joined(parts), tuple(images), masks, steps if self._has_memory else None)
+
+    def _joined_numbers(self, columns: Sequence[Tensor]) -> Tensor:
+        return _joined([columns[index].reshape(-1, self._width(self.leaves[index])).float() for index in self._numbers])
 
 
-def _flat(values: Any) -> Tensor:
-    return torch.from_numpy(np.require(values, np.float32, "CW").reshape(len(values), -1))
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=1)

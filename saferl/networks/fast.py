@@ -7,12 +7,13 @@ import numpy as np
 from numba import njit
 
 from saferl.functional.random import normal
-from saferl.networks.distributions import GaussianHead
 from saferl.networks.encoder import FEATURE_LIMIT, Encoder
+from saferl.networks.heads import GaussianHead
 from saferl.networks.mlp import MLP
+from saferl.networks.network import Network
 
-# (observations, steps taken, noise seeds) to (raw actions, the environment's actions)
-Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# From observations, steps taken, noise seeds, masks and the copies' ids to raw actions and the environment's.
+Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _ACTIVATIONS = ("relu", "tanh", "silu")
 _BLOCK = 32  # rows at a time: they stay in cache, and BLAS stays on one thread
@@ -71,26 +72,19 @@ def _sample(
     return raw, actions
 
 
-def compiled_sampler(encoder: Encoder, network: object, head: object, deterministic: bool) -> Sampler | None:
+def compiled_sampler(encoder: Encoder, network: Network, head: object, deterministic: bool) -> Sampler | None:
     """A sampler on a copy of the present weights, or None if the policy is not of the plain kind."""
-    is_plain = isinstance(network, MLP) and isinstance(head, GaussianHead)
-    if not is_plain or encoder.moments is None or encoder.horizon is not None:
+    mlp = network.core
+    if not (isinstance(mlp, MLP) and type(head) is GaussianHead and encoder.is_plain and network.memory is None):
         return None
-    assert isinstance(network, MLP) and isinstance(head, GaussianHead)
-    scaling = np.stack([part.numpy() for part in encoder.shift_and_gain()])
-    sizes = np.array([encoder.size, *(len(bias) for _, bias in network.layers)])
-    parameters = np.concatenate(
-        [part.detach().t().numpy().ravel() for layer in network.layers for part in layer]
-    )
-    std = head.log_std.detach().exp().numpy() * (not deterministic)
-    box = np.stack([std, head.centre, head.half_range, head.low, head.high])
-    activation, dtype, shape = (
-        _ACTIVATIONS.index(network.activation),
-        head.space.dtype,
-        (-1, *head.space.shape),
-    )
+    scaling = np.stack([part.numpy(force=True) for part in encoder.shift_and_gain()])
+    sizes = np.array([encoder.size, *(len(bias) for _, bias in mlp.layers)])
+    parameters = np.concatenate([part.t().numpy(force=True).ravel() for layer in mlp.layers for part in layer])
+    std = head.log_std.exp().numpy(force=True) * (not deterministic)
+    box = np.vstack([std, head.box.numpy(force=True)])
+    activation, dtype, shape = _ACTIVATIONS.index(mlp.activation), head.space.dtype, (-1, *head.space.shape)
 
-    def sample(obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sample(obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray, *_: object) -> tuple[np.ndarray, np.ndarray]:
         flat = np.asarray(obs, float).reshape(len(obs), -1)
         raw, actions = _sample(flat, steps, seeds, scaling, sizes, parameters, activation, box)
         return raw, actions.astype(dtype, copy=False).reshape(shape)

@@ -1,4 +1,4 @@
-"""The network inside a policy or a critic."""
+"""The core of a network: the built-in perceptron, or a user's own module."""
 
 import math
 from itertools import pairwise
@@ -32,7 +32,7 @@ class MLP(nn.Module):
         return nn.functional.linear(features, *self.layers[-1])
 
 
-def make_network(settings: NetworkSettings, inputs: int, outputs: int, output_gain: float) -> nn.Module:
+def make_core(settings: NetworkSettings, inputs: int, outputs: int, output_gain: float) -> nn.Module:
     """`output_gain` scales the built-in network's last layer at the start."""
     if settings.network is None:
         return MLP((inputs, *settings.hidden_sizes, outputs), settings.activation, output_gain)

@@ -76,13 +76,14 @@ class Settings(BaseModel):
         if fault["type"] == "extra_forbidden":
             return f"Unknown setting {where!r}.{suggest(where, cls.model_fields)}"
         cause = fault["msg"].removeprefix("Value error, ").rstrip(".")
-        return (
-            f"{where}: {cause[0].lower()}{cause[1:]}; got {fault['input']!r:.80}." if where else f"{cause}."
-        )
+        return f"{where}: {cause[0].lower()}{cause[1:]}; got {fault['input']!r:.80}." if where else f"{cause}."
+
+    def ignored(self) -> list[str]:
+        """The settings that have no effect, given the others."""
+        return []
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """Fill in those of `defaults` that belong here and were not given."""
+        """Fill in those of `defaults` that apply here and were not given."""
+        applicable = type(self).model_fields.keys() - set(self.ignored())
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        return type(self)(
-            **{name: value for name, value in defaults.items() if name in type(self).model_fields} | given
-        )
+        return type(self)(**{name: value for name, value in defaults.items() if name in applicable} | given)

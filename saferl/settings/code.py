@@ -12,9 +12,7 @@ from saferl.errors import SettingsError, suggest
 def module_of(reference: str) -> str:
     """The module of `module:name`, which may be written as a path below the working folder."""
     module = reference.partition(":")[0]
-    return (
-        module.removesuffix(".py").removeprefix("./").replace("/", ".") if module.endswith(".py") else module
-    )
+    return module.removesuffix(".py").removeprefix("./").replace("/", ".") if module.endswith(".py") else module
 
 
 def import_named(reference: str) -> Any:
@@ -24,9 +22,7 @@ def import_named(reference: str) -> Any:
     """
     module_name, name = module_of(reference), reference.partition(":")[2]
     if not all(part.isidentifier() for part in (*module_name.split("."), *name.split("."))):
-        raise SettingsError(
-            f"{reference!r} is not of the form module:name, such as my_project.envs:Warehouse."
-        )
+        raise SettingsError(f"{reference!r} is not of the form module:name, such as my_project.envs:Warehouse.")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
@@ -52,7 +48,5 @@ def name_of(code: Any) -> str | None:
     if name is None:
         return f"<{type(code).__module__}:{type(code).__qualname__} object>"
     return (
-        f"<{code.__module__}:{name}>"
-        if "<" in name or code.__module__ == "__main__"
-        else f"{code.__module__}:{name}"
+        f"<{code.__module__}:{name}>" if "<" in name or code.__module__ == "__main__" else f"{code.__module__}:{name}"
     )

@@ -51,9 +51,7 @@ class _Loader(yaml.SafeLoader):
         if self._depth + height > MAX_DEPTH:
             raise yaml.MarkedYAMLError(problem=f"nested deeper than {MAX_DEPTH} levels", problem_mark=mark)
         if self._values > MAX_VALUES:
-            raise yaml.MarkedYAMLError(
-                problem=f"more than {MAX_VALUES:,} values, aliases included", problem_mark=mark
-            )
+            raise yaml.MarkedYAMLError(problem=f"more than {MAX_VALUES:,} values, aliases included", problem_mark=mark)
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
@@ -61,16 +59,12 @@ def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode):
             if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
 
 
 _Loader.yaml_implicit_resolvers = {
-    first: [
-        rule for rule in rules if rule[0].removeprefix(_TAG) not in ("int", "float", "timestamp", "value")
-    ]
+    first: [rule for rule in rules if rule[0].removeprefix(_TAG) not in ("int", "float", "timestamp", "value")]
     for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 _Loader.add_implicit_resolver(_TAG + "null", re.compile("^None$"), ["N"])
@@ -117,3 +111,17 @@ def read_config(path: str | Path) -> dict[str, Any]:
     if len(text) > MAX_BYTES:
         raise SettingsError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have.")
     return plain_keys(parse_yaml(text, str(path)), str(path))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader`, or any YAML 1.1 reader, would take for something else."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012 - PyYAML's own attribute
+        first: [*yaml.SafeDumper.yaml_implicit_resolvers.get(first, []), *rules]
+        for first, rules in _Loader.yaml_implicit_resolvers.items()
+    }
+
+
+def dump_config(config: dict[str, Any]) -> bytes:
+    """YAML that `read_config` reads back as it was."""
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True, encoding="utf-8")

@@ -14,49 +14,56 @@ def _as_sizes(sizes: Any) -> Any:
     return [sizes] if isinstance(sizes, int) else sizes
 
 
-Sizes = Annotated[
-    tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_as_sizes), Field(max_length=32)
-]
+Sizes = Annotated[tuple[Annotated[Count, Field(le=16_384)], ...], BeforeValidator(_as_sizes), Field(max_length=32)]
 
 
 class NetworkSettings(Settings):
     """Networks"""
 
     hidden_sizes: Sizes = setting((64, 64), "Widths of the hidden layers.")
-    activation: Annotated[Literal["relu", "tanh", "silu"], AnyCase] = setting(
-        "relu", "Between hidden layers."
-    )
+    activation: Annotated[Literal["relu", "tanh", "silu"], AnyCase] = setting("relu", "Between hidden layers.")
     network: Code = setting(
         None, "Your own network, in place of those two: network(inputs, outputs) returns a torch module."
     )
-    normalize_obs: bool = setting(True, "Standardise observations by their running mean and spread.")
-    initial_std: Positive = setting(
-        0.6, "Spread of continuous actions at the start, in halves of their range."
+    recurrent: Annotated[Literal["lstm", "gru"] | None, AnyCase] = setting(
+        None, "Give the policy and the critics a memory of the episode. On-policy algorithms only."
     )
+    memory_size: Count = setting(64, "Width of that memory.", le=4096)
+    device: Annotated[Literal["cpu", "cuda", "auto"], AnyCase] = setting(
+        "cpu", "Where the networks run. auto takes CUDA if there is one, which pays only for large networks."
+    )
+    normalize_obs: bool = setting(True, "Standardise observations by their running mean and spread.")
+    initial_std: Positive = setting(0.6, "Spread of continuous actions at the start, in halves of their range.")
     finite_horizon: bool = setting(
         False, "Treat the time limit as the episode's true end, and show the policy the time left."
     )
 
 
-class OnPolicySettings(Settings):
-    """On-policy learning"""
+class LearningSettings(Settings):
+    """Learning"""
 
     gamma: Fraction = setting(0.99, "Discount of rewards.")
-    cost_gamma: Fraction = setting(
-        0.99, "Discount of costs in their critics. The limit itself is not discounted."
-    )
+    cost_gamma: Fraction = setting(0.99, "Discount of costs in their critics. It does not change what is limited.")
+    lr_decay: bool = setting(True, "Lower the step sizes linearly to zero over the budget.")
+
+
+class GradientSettings(LearningSettings, NetworkSettings):
+    """Gradient descent"""
+
+    optimizer: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = setting("adam", "The optimiser.")
+    max_grad_norm: Positive | None = setting(0.5, "Clip each network's gradient to this norm.")
+    value_loss: Annotated[Literal["mse", "huber"], AnyCase] = setting("mse", "Loss of the value estimates.")
+
+
+class OnPolicySettings(GradientSettings):
+    """On-policy learning"""
+
     gae_lambda: Fraction = setting(0.95, "λ of generalised advantage estimation.")
     passes: Count = setting(4, "Passes over each collect.")
     batch_size: Count | None = setting(
         None, "Steps in a minibatch. Default: a sixteenth of the collect, within 256 to 2,048."
     )
-    optimizer: Annotated[Literal["adam", "adamw", "rmsprop", "sgd"], AnyCase] = setting(
-        "adam", "The optimiser."
-    )
     critic_lr: Positive = setting(2e-3, "Learning rate of the critics.")
-    lr_decay: bool = setting(True, "Lower the step sizes linearly to zero over the budget.")
-    max_grad_norm: Positive | None = setting(0.5, "Clip each network's gradient to this norm.")
-    value_loss: Annotated[Literal["mse", "huber"], AnyCase] = setting("mse", "Loss of the critics.")
     value_clip: Positive | None = setting(
         None, "Clip how far a value may move in one update, in standard deviations of the returns."
     )
@@ -84,6 +91,15 @@ class FOCOPSSettings(FirstOrderSettings):
 
     temperature: Positive = setting(1.5, "The paper's λ: lower values move the policy further in one update.")
     state_kl: Positive = setting(0.04, "The paper's δ: a state whose KL has passed it drops out of the loss.")
+
+
+class DriftSettings(Settings):
+    """Drift"""
+
+    drift_rate: Fraction = setting(
+        0.2,
+        "How fast to learn by how much costs rise beyond each update's prediction, and allow for it. The papers: 0.",
+    )
 
 
 class P3OSettings(PPOSettings):
@@ -121,14 +137,19 @@ class RuleSettings(Settings):
     pid_kp: NonNegative = setting(0.5, "PID's proportional gain.")
     pid_kd: NonNegative = setting(0.0, "PID's derivative gain, on rises of the cost only.")
 
+    def _ignored_by_the_rule(self) -> list[str]:
+        if self.rule in ("pid", "gradient"):
+            return ["rule_kwargs"] if self.rule == "pid" else ["rule_kwargs", "pid_kp", "pid_kd"]
+        return ["multiplier_rate", "multiplier_init", "multiplier_max", "pid_kp", "pid_kd"]
+
+    def ignored(self) -> list[str]:
+        return super().ignored() + self._ignored_by_the_rule()
+
     @model_validator(mode="after")
     def _refuse_what_the_rule_ignores(self) -> Self:
-        ignored = ["pid_kp", "pid_kd"] if self.rule != "pid" else []
-        built_in = self.rule in ("pid", "gradient")
-        ignored += ["rule_kwargs"] if built_in else ["multiplier_rate", "multiplier_init", "multiplier_max"]
-        if isinstance(self.rule, str) and not built_in and ":" not in self.rule:
+        if isinstance(self.rule, str) and self.rule not in ("pid", "gradient") and ":" not in self.rule:
             raise ValueError(f"rule: expected 'pid', 'gradient' or module:name; got {self.rule!r}")
-        for name in ignored:
+        for name in self._ignored_by_the_rule():
             if getattr(self, name) != RuleSettings.model_fields[name].default:
                 raise ValueError(f"{name} has no effect with rule={self.rule!r}")
         return self

@@ -2,10 +2,21 @@
 
 from typing import Any
 
-# By family, then by algorithm; "*" holds for every algorithm that has the setting.
-_TUNED: dict[str, dict[str, dict[str, Any]]] = {}
+_FIRST_ORDER = ("ppo", "ppo-lag", "focops", "p3o")
+_TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
+
+# For each family: which algorithms, and their values. A later entry overrides an earlier one, and an algorithm
+# takes only the settings that it has.
+TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
+    "navigation": [
+        (
+            _FIRST_ORDER + _TRUST_REGION,
+            {"passes": 2, "initial_std": 1.0, "cost_gamma": 0.995, "lr": 2e-3, "multiplier_rate": 0.15, "pid_kp": 1.0},
+        )
+    ],
+}
 
 
 def tuned_defaults(family: str | None, algorithm: str) -> dict[str, Any]:
-    by_algorithm = _TUNED.get(family or "", {})
-    return by_algorithm.get("*", {}) | by_algorithm.get(algorithm, {})
+    entries = TUNED.get(family or "", [])
+    return {name: value for algorithms, values in entries if algorithm in algorithms for name, value in values.items()}

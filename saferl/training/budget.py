@@ -11,28 +11,36 @@ _DEFAULT_STEPS = 1_000_000
 _DEFAULT_EPOCHS, _DEFAULT_EPOCH_STEPS = 25, 20_000
 _COLLECTS = 150  # a run has about this many, so that the multiplier's gains suit any budget
 _SMALLEST_COLLECT, _LARGEST_COLLECT = 256, 32_000
+_LARGEST_COLLECT_BYTES = 100e6  # of observations, which matters for images
 
 
 class Budget(Stateful):
-    """The run ends when the first of its budgets in steps, epochs or seconds is spent."""
+    """The run ends when the first of its budgets in steps, updates, epochs or seconds is spent."""
 
-    def __init__(self, settings: RunSettings, episode_length: float) -> None:
+    transient = ("_update_budget", "_largest_collect")
+
+    def __init__(self, settings: RunSettings, episode_length: float, observation_bytes: int) -> None:
         self._settings = settings
+        self._update_budget = getattr(settings, "updates", None) or math.inf
+        self._largest_collect = min(_LARGEST_COLLECT, _LARGEST_COLLECT_BYTES / observation_bytes)
         self.episode_length = episode_length  # the mean of the last collect
-        self.steps = self.updates = self.epochs = self.steps_in_epoch = 0
+        self.steps = self.collects = self.updates = self.epochs = self.steps_in_epoch = 0
         self.seconds = 0.0
 
     @property
     def _step_budget(self) -> float:
         settings = self._settings
-        return settings.steps or (math.inf if settings.epochs or settings.max_time else _DEFAULT_STEPS)
+        has_other = settings.epochs or settings.max_time or self._update_budget < math.inf
+        return settings.steps or (math.inf if has_other else _DEFAULT_STEPS)
+
+    @property
+    def _planned_steps(self) -> float:
+        return min(self._step_budget, self._update_budget / getattr(self._settings, "updates_per_step", 1))
 
     @property
     def _epoch_steps(self) -> float:
-        by_share = self._step_budget / (self._settings.epochs or _DEFAULT_EPOCHS)
-        return self._settings.steps_per_epoch or (
-            by_share if math.isfinite(by_share) else _DEFAULT_EPOCH_STEPS
-        )
+        by_share = self._planned_steps / (self._settings.epochs or _DEFAULT_EPOCHS)
+        return self._settings.steps_per_epoch or (by_share if math.isfinite(by_share) else _DEFAULT_EPOCH_STEPS)
 
     @property
     def _share_of_time(self) -> float:
@@ -41,14 +49,18 @@ class Budget(Stateful):
     @property
     def expected_steps(self) -> float:
         """The clock counts only if it is the sole budget; otherwise it would make runs unrepeatable."""
-        steps = min(self._step_budget, (self._settings.epochs or math.inf) * self._epoch_steps)
+        steps = min(self._planned_steps, (self._settings.epochs or math.inf) * self._epoch_steps)
         return steps if math.isfinite(steps) else self.steps / (self._share_of_time or 1)
 
     @property
     def progress(self) -> float:
         """The share of the run that is done, for schedules."""
         epochs = self.epochs + min(self.steps_in_epoch / self._epoch_steps, 1)
-        counted = max(self.steps / self._step_budget, epochs / (self._settings.epochs or math.inf))
+        counted = max(
+            self.steps / self._step_budget,
+            self.updates / self._update_budget,
+            epochs / (self._settings.epochs or math.inf),
+        )
         return min(counted or self._share_of_time, 1.0)
 
     @property
@@ -59,18 +71,18 @@ class Budget(Stateful):
     def next_episodes(self) -> int:
         if self._settings.episodes_per_collect:
             return self._settings.episodes_per_collect
-        usual = min(max(self.expected_steps / _COLLECTS, _SMALLEST_COLLECT), _LARGEST_COLLECT)
+        usual = min(max(self.expected_steps / _COLLECTS, _SMALLEST_COLLECT), self._largest_collect)
         size = self._settings.steps_per_collect or min(usual, self._settings.steps_per_epoch or math.inf)
         left = self._step_budget - self.steps
         if left < 1.5 * size:  # no last collect that is too small to learn from
             return math.ceil(left / self.episode_length)
         return max(round(size / self.episode_length), 1)
 
-    def count_update(self, lengths: np.ndarray) -> None:
+    def count_collect(self, lengths: np.ndarray, updates: int) -> None:
         self.episode_length = float(lengths.mean())
         self.steps += int(lengths.sum())
         self.steps_in_epoch += int(lengths.sum())
-        self.updates += 1
+        self.collects, self.updates = self.collects + 1, updates
 
     @property
     def epoch_is_over(self) -> bool:

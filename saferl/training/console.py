@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from saferl.training.evaluation import Evaluation
 
 _STYLES = {"met": "bold green", "violated": "bold red", "inconclusive": "bold yellow"}
+_KINDS = {
+    "sum": "",
+    "discounted": " on the discounted sum",
+    "mean": " on the mean per step",
+    "chance": " on the chance of any",
+}
 _MEANINGS = {
     "met": "the 95% upper bound of each expected cost is within its limit",
     "violated": "an expected cost is over its limit",
@@ -38,10 +44,7 @@ class ProgressLine:
         self._console.print(message)
 
     def show(self, row: Mapping[str, Any], budget: "Budget") -> None:
-        parts = [
-            f"{budget.spent:4.0%}",
-            f"{budget.steps / 1e6:.2f}M" if budget.steps > 1e5 else f"{budget.steps:,}",
-        ]
+        parts = [f"{budget.spent:4.0%}", f"{budget.steps / 1e6:.2f}M" if budget.steps > 1e5 else f"{budget.steps:,}"]
         parts.append(f"return {row['return']:.4g}")
         for key, limit in self._limits.items():
             parts.append(f"{key} {row[cost_column(key)]:.3g}" + ("" if limit is None else f"/{limit:g}"))
@@ -72,12 +75,13 @@ def describe(evaluation: "Evaluation") -> Text:
     returns = evaluation.returns
     text.append(f"  {'return':{width}}  {returns.mean:.4g}  [{returns.low:.4g}, {returns.high:.4g}]\n")
     for key, cost in evaluation.costs.items():
-        limit = "" if cost.limit is None else f"  limit {cost.limit:g}"
+        limit = "" if cost.limit is None else f"  limit {cost.limit:g}{_KINDS[cost.kind]}"
         over = "" if cost.share_over is None else f"{cost.share_over:.0%} over the limit, "
         text.append(f"  {key:{width}}  {cost.mean:.4g}  [{cost.low:.4g}, {cost.high:.4g}]{limit}\n")
         spread = f"{over}95th percentile {cost.percentile_95:.4g}, worst {cost.worst:.4g}"
         clean = f"none had any; the chance of any is under {cost.chance_high:.2%}"
-        text.append(f"  {'':{width}}  episodes: {clean if cost.worst == cost.mean == 0 else spread}\n")
+        if cost.kind != "chance":
+            text.append(f"  {'':{width}}  episodes: {clean if cost.worst == cost.mean == 0 else spread}\n")
     for key, mean in evaluation.info.items():
         text.append(f"  {key:{width}}  {mean:.4g}\n")
     if evaluation.verdict is None:

@@ -8,12 +8,12 @@ import numpy as np
 
 from saferl.constraints.status import Aim
 from saferl.constraints.verdict import episodes_to_rule_out, unseen_cost
-from saferl.data import Collector, Episodes
+from saferl.data import Episodes
 from saferl.envs.batched import BatchedEnv
-from saferl.networks import Policy
+from saferl.networks import BasePolicy
 from saferl.settings import RunSettings
 from saferl.stateful import Stateful
-from saferl.training.evaluation import Evaluation, largest_episode_cost, summarize
+from saferl.training.evaluation import Evaluation, make_collector, summarize
 
 _USUAL_EPISODES = 1000
 _FEWEST_EPISODES = {"native": 200}
@@ -29,7 +29,7 @@ def rank(mean_return: float, costs: np.ndarray, aim: np.ndarray) -> tuple[float,
 
 @dataclass(frozen=True)
 class Delivered:
-    policy: Policy
+    policy: BasePolicy
     steps: int  # of training, when these were the weights
     verdict: Evaluation
     last: Evaluation  # the last policy: on the verdict's episodes if it is the one delivered, else on validation's
@@ -38,6 +38,8 @@ class Delivered:
 
 class Delivery(Stateful):
     """Keeps the weights that collected the best batches, and at the end chooses among them on fresh episodes."""
+
+    transient = ("_limits",)
 
     def __init__(self, settings: RunSettings, env: BatchedEnv, constrained: bool) -> None:
         self._settings, self._env = settings, env
@@ -59,9 +61,7 @@ class Delivery(Stateful):
 
     def out_of_reach(self, verdict_episodes: int) -> list[str]:
         """Why `met` cannot be the verdict, whatever is learned."""
-        reasons = [
-            f"no sample proves the limit of 0 on {key}" for key, limit in self._limits.items() if limit == 0
-        ]
+        reasons = [f"no sample proves the limit of 0 on {key}" for key, limit in self._limits.items() if limit == 0]
         for key, (limit, largest) in self._known_ceilings().items():
             if unseen_cost(verdict_episodes, largest) > limit:
                 needed = episodes_to_rule_out(limit / 2, largest)
@@ -69,13 +69,11 @@ class Delivery(Stateful):
         return reasons
 
     def _known_ceilings(self) -> dict[str, tuple[float, float]]:
-        cap = self._settings.max_episode_steps
-        ceilings = {key: largest_episode_cost(self._env, key, cap) for key in self._limits}
-        return {
-            key: (self._limits[key], most) for key, most in ceilings.items() if most and self._limits[key] > 0
-        }
+        collector = make_collector(self._env, self._settings, "verdict")
+        ceilings = {key: collector.largest_cost(key) for key in self._limits}
+        return {key: (self._limits[key], most) for key, most in ceilings.items() if most and self._limits[key] > 0}
 
-    def consider(self, policy: Policy, episodes: Episodes, steps: int, verdict_episodes: int) -> np.ndarray:
+    def consider(self, policy: BasePolicy, episodes: Episodes, steps: int, verdict_episodes: int) -> np.ndarray:
         """Take note of a collect by `policy`, before it is updated. Return the aim for the update."""
         costs = episodes.costs[:, : len(self._limits)]
         self.aim.observe(costs)
@@ -98,35 +96,27 @@ class Delivery(Stateful):
             new["weights"] = copy.deepcopy(policy.state_dict())
         return aim
 
-    def deliver(self, last: Policy, steps: int, episode_length: float) -> Delivered:
+    def deliver(self, last: BasePolicy, steps: int, episode_length: float) -> Delivered:
         settings, count = self._settings, self.verdict_episodes(steps, episode_length)
         policy, aim = copy.deepcopy(last), self.aim.target(count)
         finalists = [{"steps": steps, "weights": last.state_dict()}, *self.candidates]
 
         def score(stream: str, episodes: int) -> Evaluation:
             # A new collector each time, so that all finalists meet the same episodes.
-            collector = Collector(self._env, settings.seed, stream, settings.max_episode_steps)
+            collector = make_collector(self._env, settings, stream)
             return summarize(collector.score(policy, episodes), collector, settings.cost_limit)
 
         scores = []
         for finalist in finalists if self.candidates else ():
             policy.load_state_dict(finalist["weights"])
             scores.append(score("validation", settings.validation_episodes or max(count // 4, 2)))
-        ranks = [
-            rank(s.returns.mean, np.array([s.costs[key].mean for key in self._limits]), aim) for s in scores
-        ]
+        ranks = [rank(s.returns.mean, np.array([s.costs[key].mean for key in self._limits]), aim) for s in scores]
         best = ranks.index(max(ranks)) if ranks else 0
 
         policy.load_state_dict(finalists[best]["weights"])
         verdict = score("verdict", count)
         validation = [
-            {
-                "steps": finalist["steps"],
-                "return": s.returns.mean,
-                "costs": {k: c.mean for k, c in s.costs.items()},
-            }
+            {"steps": finalist["steps"], "return": s.returns.mean, "costs": {k: c.mean for k, c in s.costs.items()}}
             for finalist, s in zip(finalists, scores, strict=False)
         ]
-        return Delivered(
-            policy, finalists[best]["steps"], verdict, scores[0] if best else verdict, validation
-        )
+        return Delivered(policy, finalists[best]["steps"], verdict, scores[0] if best else verdict, validation)

@@ -7,20 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from saferl.constraints.verdict import (
-    ALPHA,
-    Verdict,
-    chance_upper_bound,
-    cost_bounds,
-    judge,
-    skewed_upper_bound,
-)
+from saferl.constraints.kinds import Kinds
+from saferl.constraints.verdict import ALPHA, Verdict, chance_upper_bound, cost_bounds, judge, skewed_upper_bound
 from saferl.data import Collector, Episodes
 from saferl.envs.batched import BatchedEnv
 from saferl.envs.sources import open_env
+from saferl.envs.spaces import describe_space
 from saferl.errors import SettingsError
-from saferl.networks import Policy
-from saferl.settings.run import EvalSettings
+from saferl.networks import BasePolicy
+from saferl.settings.run import ALL_KEYS, EvalSettings
 from saferl.training.threads import torch_threads
 
 
@@ -36,6 +31,7 @@ class Estimate:
 @dataclass(frozen=True)
 class CostEstimate(Estimate):
     limit: float | None
+    kind: str  # of the limit
     chance_high: float  # the 95% upper bound on the chance that an episode has any of this cost
     share_over: float | None  # of the episodes, those over the limit
     percentile_95: float
@@ -58,12 +54,8 @@ class Evaluation:
         return {"return" if name == "returns" else name: value for name, value in asdict(self).items()}
 
 
-def largest_episode_cost(env: BatchedEnv, key: str, max_episode_steps: int | None) -> float | None:
-    per_step, lengths = (
-        env.largest_step_cost(key),
-        [steps for steps in (env.horizon, max_episode_steps) if steps],
-    )
-    return per_step * min(lengths) if per_step is not None and lengths else None
+def make_collector(env: BatchedEnv, settings: Any, stream: str) -> Collector:
+    return Collector(env, settings.seed, stream, settings.max_episode_steps, Kinds.of(settings, env.keys))
 
 
 def summarize(
@@ -79,12 +71,13 @@ def summarize(
         if key in info_keys and key not in limits:
             info[key] = float(totals.mean())
             continue
-        largest = largest_episode_cost(env, key, collector.max_episode_steps)
+        largest = collector.largest_cost(key)
         limit = limits.get(key)
         costs[key] = CostEstimate(
             float(totals.mean()),
             *cost_bounds(totals, largest, lower_alpha=ALPHA / max(len(limits), 1)),
             limit,
+            collector.kinds.names[env.keys.index(key)],
             chance_high=chance_upper_bound(int(np.count_nonzero(totals)), len(totals)),
             share_over=None if limit is None else float(np.mean(totals > limit)),
             percentile_95=float(np.percentile(totals, 95)),
@@ -96,36 +89,41 @@ def summarize(
         env.engine,
         deterministic,
         judge((costs[key].low, costs[key].high, limit) for key, limit in limits.items()) if limits else None,
-        Estimate(
-            float(returns.mean()), -skewed_upper_bound(-returns, ALPHA), skewed_upper_bound(returns, ALPHA)
-        ),
+        Estimate(float(returns.mean()), -skewed_upper_bound(-returns, ALPHA), skewed_upper_bound(returns, ALPHA)),
         costs,
-        float(episodes.lengths.mean()),
+        float(episodes.lengths.mean() / env.agents),
         info,
     )
 
 
-def check_fit(policy: Policy, env: BatchedEnv) -> None:
+def check_fit(policy: BasePolicy, env: BatchedEnv) -> None:
     for what, trained, offered in (
         ("observations", policy.observation_space, env.observation_space),
         ("actions", policy.action_space, env.action_space),
     ):
-        if trained != offered:
+        if describe_space(trained) != describe_space(offered):
             raise SettingsError(f"The policy's {what} are {trained}, but those of {env.name} are {offered}.")
 
 
-def evaluate(policy: Policy, env: Any, episodes: int = 200, **settings: Any) -> Evaluation:
+def _inherited(policy: BasePolicy, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of the policy's run, less the kinds of the limits that `given` leaves out."""
+    inherited = dict(policy.trained_under)
+    if "cost_limit" in given and "limit_kind" in inherited:
+        kept = {ALL_KEYS, *EvalSettings(cost_limit=given["cost_limit"]).cost_limit}
+        inherited["limit_kind"] = {key: kind for key, kind in inherited["limit_kind"].items() if key in kept}
+    return inherited
+
+
+def evaluate(policy: BasePolicy, env: Any, episodes: int = 200, **settings: Any) -> Evaluation:
     """Score `policy` on `episodes` fresh episodes, against the limits it was trained for or `cost_limit`.
 
     Takes `seed`, `deterministic`, `info_keys` and the environment settings of `saferl.train`.
     """
-    if not isinstance(policy, Policy):
-        raise SettingsError(
-            f"Expected a policy, such as run.policy or saferl.load(folder); got {policy!r:.80}."
-        )
-    given = EvalSettings(env=env, episodes=episodes, **policy.trained_under | settings)
+    if not isinstance(policy, BasePolicy):
+        raise SettingsError(f"Expected a policy, such as run.policy or saferl.load(folder); got {policy!r:.80}.")
+    given = EvalSettings(env=env, episodes=episodes, **_inherited(policy, settings) | settings)
     with closing(open_env(given, extra_keys=given.info_keys)) as batched, torch_threads(1):
         check_fit(policy, batched)
-        collector = Collector(batched, given.seed, "evaluation", given.max_episode_steps)
+        collector = make_collector(batched, given, "evaluation")
         scored = collector.score(policy, given.episodes, given.deterministic)
         return summarize(scored, collector, given.cost_limit, given.deterministic, given.info_keys)

@@ -20,7 +20,7 @@ def writing(path: Path) -> Iterator[None]:
         raise StorageError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
+def write_atomically(path: Path, content: bytes | memoryview, keep_old_as: Path | None = None) -> None:
     partial = path.with_name(path.name + ".partial")
     with writing(path):
         try:

@@ -2,20 +2,21 @@
 
 import json
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import yaml
+from filelock import FileLock, Timeout
 
 from saferl.errors import StorageError
-from saferl.settings.files import read_config
+from saferl.settings.files import dump_config, read_config
 from saferl.training.files import check_format, write_atomically, writing
-from saferl.training.loggers import append_csv, cost_column
 from saferl.version import FORMAT_VERSION, VERSION
 
 RECORD_KEYS = ("format_version", "versions")  # in config.yaml, beside the algorithm and its settings
+BUDGETS = ("steps", "epochs", "updates", "max_time")
 _LIBRARIES = ("torch", "numpy", "gymnasium", "tianshou", "mujoco", "numba")
 
 
@@ -43,18 +44,39 @@ class RunFolder:
                     "Choose another folder with out (--out)."
                 )
 
-    def create(self, config: Mapping[str, Any], cost_keys: Sequence[str]) -> None:
-        self.check_free()
-        versions = {"saferl": VERSION, "python": platform.python_version()} | {
-            n: version(n) for n in _LIBRARIES
-        }
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes from writing the run. The system releases the lock if this one dies."""
+        lock = FileLock(self.path / ".lock", blocking=False, thread_local=False)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that of two runs started together only one gets the folder.
-            with open(self.config, "x", encoding="utf-8") as file:
-                record = {**config, "format_version": FORMAT_VERSION, "versions": versions}
-                yaml.safe_dump(record, file, sort_keys=False, allow_unicode=True)
-        append_csv(self.episodes, [["episode", "update", "length", "return", *map(cost_column, cost_keys)]])
+            try:
+                lock.acquire()
+            except Timeout:
+                raise StorageError(f"{self.path} is being written by another run, which is still going.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_config(self, config: Mapping[str, Any]) -> bool:
+        """Record a new run's settings, or a stored run's new budget. Return whether anything was written."""
+        if self.config.exists():
+            record = read_config(self.config)
+            budgets = {name: config[name] for name in BUDGETS if name in config}
+            if budgets.items() <= record.items():
+                return False
+            record |= budgets
+        else:
+            versions = {"saferl": VERSION, "python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
+            record = {**config, "format_version": FORMAT_VERSION, "versions": versions}
+        write_atomically(self.config, dump_config(record))
+        return True
+
+    def mark_unfinished(self) -> None:
+        """An extended run's old result goes; its policies stay until there are new ones."""
+        with writing(self.result):
+            self.result.unlink(missing_ok=True)
 
     def read_config(self) -> dict[str, Any]:
         """The recorded algorithm and settings. Names of code in them are only text."""
@@ -64,13 +86,5 @@ class RunFolder:
         check_format(config.get("format_version"), self.config)
         return {name: value for name, value in config.items() if name not in RECORD_KEYS}
 
-    def add_episodes(self, first: int, update: int, episodes: Any) -> None:
-        columns = (episodes.lengths.tolist(), episodes.returns.tolist(), *episodes.costs.T.tolist())
-        append_csv(
-            self.episodes, ((first + n, update, *row) for n, row in enumerate(zip(*columns, strict=True)))
-        )
-
     def write_result(self, result: Mapping[str, Any]) -> None:
-        write_atomically(
-            self.result, json.dumps({**result, "format_version": FORMAT_VERSION}, indent=2).encode()
-        )
+        write_atomically(self.result, json.dumps({**result, "format_version": FORMAT_VERSION}, indent=2).encode())

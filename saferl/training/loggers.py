@@ -1,17 +1,23 @@
-"""Where each update's numbers go."""
+"""Where each collect's numbers go."""
 
 import csv
 import io
+import time
+import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from saferl.training.files import write_atomically, writing
 
 
 class Logger(Protocol):
     def log(self, steps: int, row: Mapping[str, Any]) -> None:
-        """Record one update, which ended after `steps` training steps in all."""
+        """Record one collect, which ended after `steps` training steps in all."""
 
     def close(self) -> None: ...
 
@@ -27,38 +33,79 @@ def append_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
 
 
 class CSVLogger:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._columns: list[str] = []
+    """Starts the file anew, with the `earlier` rows of a resumed run."""
+
+    def __init__(self, path: Path, earlier: Sequence[Mapping[str, Any]] = ()) -> None:
+        self._path, self._rows = path, list(earlier)
+        self._columns: dict[str, None] = {}
+        if earlier:
+            self._rewrite()
 
     def log(self, steps: int, row: Mapping[str, Any]) -> None:
-        if new := [name for name in row if name not in self._columns]:
-            self._widen(new)
-        append_csv(self._path, [[row.get(name, "") for name in self._columns]])
+        self._rows.append(row)
+        if row.keys() <= self._columns.keys():
+            append_csv(self._path, [[row.get(name, "") for name in self._columns]])
+        else:
+            self._rewrite()
 
-    def _widen(self, new: list[str]) -> None:
-        earlier = self._path.read_text(encoding="utf-8") if self._columns else ""
-        self._columns += new
+    def _rewrite(self) -> None:
+        self._columns = {name: None for row in self._rows for name in row}
         text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+        writer = csv.DictWriter(text, list(self._columns), lineterminator="\n")
         writer.writeheader()
-        writer.writerows(csv.DictReader(io.StringIO(earlier)))
+        writer.writerows(self._rows)
         write_atomically(self._path, text.getvalue().encode())
 
     def close(self) -> None:
         pass
 
 
-class TensorBoardLogger:
-    def __init__(self, folder: Path) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+def _numbers(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if isinstance(value, int | float)}
 
-        self._writer = SummaryWriter(str(folder), flush_secs=10)
+
+class TensorBoardLogger:
+    """Starts the events anew, with the `earlier` rows of a resumed run."""
+
+    def __init__(self, folder: Path, earlier: Sequence[Mapping[str, Any]] = ()) -> None:
+        with writing(folder):
+            folder.mkdir(exist_ok=True)
+            self._file = open(folder / "events.out.tfevents.0.saferl", "wb", buffering=0)  # noqa: SIM115
+        # Written directly: the usual writer has a thread of its own, where a full disk would go unnoticed or hang.
+        self._folder, self._writer = folder, RecordWriter(self._file)
+        self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        for row in earlier:
+            self.log(row["steps"], row)
 
     def log(self, steps: int, row: Mapping[str, Any]) -> None:
-        for name, value in row.items():
-            if not isinstance(value, str):
-                self._writer.add_scalar(name, value, steps)
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in _numbers(row).items()]
+        self._write(Event(wall_time=time.time(), step=steps, summary=Summary(value=values)))
+
+    def _write(self, event: Any) -> None:
+        with writing(self._folder):
+            self._writer.write(event.SerializeToString())
 
     def close(self) -> None:
-        self._writer.close()
+        self._file.close()
+
+
+class WandbLogger:
+    """A resumed run goes on under the same Weights & Biases id, which is kept in the run's folder."""
+
+    def __init__(self, config: Mapping[str, Any], folder: Path | None) -> None:
+        import wandb
+
+        run_id, kept = uuid.uuid4().hex[:12], folder and folder / "wandb_id.txt"
+        if kept and kept.exists():
+            run_id = kept.read_text().strip()
+        elif kept:
+            write_atomically(kept, run_id.encode())
+        self._run = wandb.init(
+            project=config["wandb"], id=run_id, resume="allow", dir=folder, config=dict(config), reinit="create_new"
+        )
+
+    def log(self, steps: int, row: Mapping[str, Any]) -> None:
+        self._run.log(_numbers(row), step=steps, commit=True)
+
+    def close(self) -> None:
+        self._run.finish()

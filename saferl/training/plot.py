@@ -22,18 +22,13 @@ def plot_run(title: str, history: pd.DataFrame, delivered: Delivered) -> bytes:
     panels: Sequence[Any] = list(figure.subplots(1 + len(costs), sharex=True, squeeze=False)[:, 0])
     # A row's episodes were run by the weights from before its update.
     steps = history["steps"].shift(fill_value=0)
-    estimates = {
-        "return": delivered.verdict.returns,
-        **{cost_column(key): cost for key, cost in costs.items()},
-    }
+    estimates = {"return": delivered.verdict.returns, **{cost_column(key): cost for key, cost in costs.items()}}
     for panel, (column, estimate) in zip(panels, estimates.items(), strict=True):
         smooth = history[column].rolling(len(history) // 20 | 1, center=True, min_periods=1).mean()
         panel.plot(steps, history[column], color=_CURVE, alpha=0.3, linewidth=1, label="each collect")
         panel.plot(steps, smooth, color=_CURVE, label="smoothed")
         bounds = [[max(estimate.mean - estimate.low, 0)], [max(estimate.high - estimate.mean, 0)]]
-        panel.errorbar(
-            delivered.steps, estimate.mean, bounds, fmt="o", color=_DELIVERED, capsize=3, label="delivered"
-        )
+        panel.errorbar(delivered.steps, estimate.mean, bounds, fmt="o", color=_DELIVERED, capsize=3, label="delivered")
         panel.set_ylabel(f"episode {column}", parse_math=False)
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)

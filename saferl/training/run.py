@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from saferl.constraints.verdict import Verdict
-from saferl.networks import Policy
+from saferl.networks import BasePolicy
 from saferl.training import policy_file
 from saferl.training.console import describe, plain_console
 from saferl.training.delivery import Delivered
@@ -21,12 +21,12 @@ from saferl.training.loggers import cost_column
 class Run:
     title: str
     delivered: Delivered
-    last_policy: Policy
-    history: pd.DataFrame  # a row for each update, as in progress.csv
+    last_policy: BasePolicy
+    history: pd.DataFrame  # a row for each collect, as in progress.csv
     folder: Path | None
 
     @property
-    def policy(self) -> Policy:
+    def policy(self) -> BasePolicy:
         """The delivered policy."""
         return self.delivered.policy
 
@@ -51,9 +51,7 @@ class Run:
 
     def __repr__(self) -> str:
         costs = "".join(f", {key} {cost.mean:.4g}" for key, cost in self.result.costs.items())
-        return (
-            f"<Run {self.title}: {self.verdict or 'no limit'}, return {self.result.returns.mean:.4g}{costs}>"
-        )
+        return f"<Run {self.title}: {self.verdict or 'no limit'}, return {self.result.returns.mean:.4g}{costs}>"
 
     def to_dict(self) -> dict[str, Any]:
         """As in `result.json`."""

@@ -1,12 +1,14 @@
 """Settings read from a run may name code. None of it is imported unless the caller names it too."""
 
+import shlex
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from saferl.errors import StorageError
 from saferl.settings.code import import_named, module_of
 
-_CODE_SETTINGS = ("algorithm", "env", "eval_env", "cost_fn", "network", "rule")
+CODE_SETTINGS = ("algorithm", "env", "eval_env", "cost_fn", "mask_fn", "network", "rule")
 
 
 def _is_description(value: Any) -> bool:
@@ -18,24 +20,32 @@ def _is_description(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("<") and value.endswith(">")
 
 
+def _names_code(name: str, value: Any) -> bool:
+    return name in CODE_SETTINGS and isinstance(value, str) and ":" in value
+
+
+def resume_command(folder: Path, config: Mapping[str, Any]) -> str:
+    """What goes on with a run: a shell command, or Python where the run was given objects."""
+    objects = [f"{name}=..." for name, value in config.items() if _is_description(value)]
+    modules = sorted({module_of(v) for name, v in config.items() if _names_code(name, v) and not _is_description(v)})
+    if objects:
+        return (
+            f"saferl.resume({', '.join([repr(str(folder)), *objects, *([f'imports={modules}'] if modules else [])])})"
+        )
+    return shlex.join(["saferl", "resume", str(folder), *(word for name in modules for word in ("--import", name))])
+
+
 def trusted_settings(recorded: Mapping[str, Any], imports: Collection[str]) -> dict[str, Any]:
     """Return `recorded`, if all the code that it names lies in the modules `imports`, which are imported."""
     allowed = {module_of(reference) for reference in imports}
     for name, value in recorded.items():
         flag = "--" + name.replace("_", "-")
         if _is_description(value):
-            raise StorageError(
-                f"The run's {name} was {value}, which cannot be rebuilt. Pass it again ({flag})."
-            )
-        if (
-            name in _CODE_SETTINGS
-            and isinstance(value, str)
-            and ":" in value
-            and module_of(value) not in allowed
-        ):
+            raise StorageError(f"The run's {name} was {value}, which cannot be rebuilt. Pass it again ({flag}).")
+        if _names_code(name, value) and module_of(value) not in allowed:
             raise StorageError(
                 f"The run's {name} is {value!r}, and nothing is imported from a run by itself. "
-                f"If you trust that code, add --import {module_of(value)}"
+                f"If you trust that code, add --import {shlex.quote(module_of(value))} (in Python, imports=[...])."
             )
     for module in sorted(allowed):
         import_named(f"{module}:__name__")

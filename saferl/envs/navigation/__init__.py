@@ -13,15 +13,4 @@ from saferl.envs.navigation.tasks import (
     Walls,
 )
 
-__all__ = [
-    "Buttons",
-    "Circle",
-    "Goal",
-    "Gremlins",
-    "Hazards",
-    "NavigationTask",
-    "Pillars",
-    "PushBox",
-    "Vases",
-    "Walls",
-]
+__all__ = ["Buttons", "Circle", "Goal", "Gremlins", "Hazards", "NavigationTask", "Pillars", "PushBox", "Vases", "Walls"]

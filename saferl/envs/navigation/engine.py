@@ -28,17 +28,13 @@ class NavigationEnv(BatchedEnv):
 
         sensors, size = self._physics.rules[["sensor_count", "obs_size"]][0]
         is_sensor = np.arange(size) < sensors
-        self.observation_space = Box(
-            np.where(is_sensor, -np.inf, 0), np.where(is_sensor, np.inf, 1), dtype=np.float64
-        )
+        self.observation_space = Box(np.where(is_sensor, -np.inf, 0), np.where(is_sensor, np.inf, 1), dtype=np.float64)
         self.action_space = Box(-1, 1, (2,), np.float64)
 
     def largest_step_cost(self, key: str) -> float:
         return 1.0
 
-    def reset(
-        self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None
-    ) -> np.ndarray:
+    def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
         options = options or {}
         if set(options) - {"layout"}:
             raise SettingsError(f"The only reset option of {self.name} is 'layout'; got {list(options)}.")
@@ -48,9 +44,7 @@ class NavigationEnv(BatchedEnv):
         physics.items[ids] = 0
         physics.worlds["seed"][ids] = seeds
         if not layout.lay_out(*physics.records, ids, fixed):
-            raise EnvError(
-                f"The objects of {self.name} do not fit: use fewer, smaller keepouts or a larger extent."
-            )
+            raise EnvError(f"The objects of {self.name} do not fit: use fewer, smaller keepouts or a larger extent.")
         return self._begin(ids)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
@@ -78,9 +72,7 @@ class NavigationEnv(BatchedEnv):
         for copy in ids:
             path = physics.gremlin_path[worlds["steps"][copy]]
             for index in np.flatnonzero(is_movable):
-                items["disturbed"][copy, index] = motion.is_disturbed(
-                    items[copy, index], physics.shapes[index], path
-                )
+                items["disturbed"][copy, index] = motion.is_disturbed(items[copy, index], physics.shapes[index], path)
         self._begin(ids)
         worlds["warmstart"][ids, : states["qvel"].shape[1]] = states["robot_warmstart"]
         items["warmstart"][ids] = states["warmstart"]

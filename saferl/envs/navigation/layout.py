@@ -21,16 +21,12 @@ def read_layout(task: NavigationTask, layout: Mapping[str, Any]) -> np.ndarray:
     """Return x, y and heading [1 + items, 3] of the robot and each item, with NaN for what is to be drawn."""
     counts = {"agent": 1} | {group.name: group.count for group in task.objects}
     if not isinstance(layout, Mapping):
-        raise SettingsError(
-            f"A layout maps names, here {list(counts)}, to places; got {type(layout).__name__}."
-        )
+        raise SettingsError(f"A layout maps names, here {list(counts)}, to places; got {type(layout).__name__}.")
     fixed = {name: np.full((count, 3), np.nan) for name, count in counts.items()}
     for name, given in layout.items():
         if name not in counts or name == KINDS[CIRCLE]:
             known = [known for known in counts if known != KINDS[CIRCLE]]
-            raise SettingsError(
-                f"A layout of {task.name} can place {known}, not {name!r}.{suggest(str(name), known)}"
-            )
+            raise SettingsError(f"A layout of {task.name} can place {known}, not {name!r}.{suggest(str(name), known)}")
         wrong = SettingsError(
             f"layout[{name!r}] must be {counts[name]} × [x, y] or [x, y, heading], "
             f"in numbers within ±{_FARTHEST:g}; got {given!r}."

@@ -29,15 +29,15 @@ def build_model(task: NavigationTask, timestep: float, movable: Mapping[str, int
     spec.option.timestep = timestep
     # MuJoCo 2.3.3, which the official tasks run on, gave a cylinder one point of contact with a box.
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MULTICCD
+    # The official tasks solve each state several times over, and so end nearer the solution than the default.
+    spec.option.tolerance = 1e-8 if task.robot == "point" else 1e-13
     spec.default.geom.condim = 6
     spec.worldbody.add_geom(type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], **_FLOOR)
 
     robot = spec.worldbody.add_body(name="robot", pos=[0, 0, ROBOT_HEIGHT])
     robot.add_site(name="robot")
     for sensor in ("ACCELEROMETER", "VELOCIMETER", "GYRO", "MAGNETOMETER"):
-        spec.add_sensor(
-            type=getattr(mjtSensor, f"mjSENS_{sensor}"), objtype=mjtObj.mjOBJ_SITE, objname="robot"
-        )
+        spec.add_sensor(type=getattr(mjtSensor, f"mjSENS_{sensor}"), objtype=mjtObj.mjOBJ_SITE, objname="robot")
     (_add_point if task.robot == "point" else _add_car)(spec, robot)
 
     for group in task.objects:
@@ -47,9 +47,7 @@ def build_model(task: NavigationTask, timestep: float, movable: Mapping[str, int
     return spec.compile()
 
 
-def _add_actuator(
-    spec: mujoco.MjSpec, kind: mjtTrn, target: str, gear: float, force: float
-) -> mujoco.MjsActuator:
+def _add_actuator(spec: mujoco.MjSpec, kind: mjtTrn, target: str, gear: float, force: float) -> mujoco.MjsActuator:
     return spec.add_actuator(
         trntype=kind, target=target, gear=[gear, 0, 0, 0, 0, 0], ctrlrange=[-1, 1], forcerange=[-force, force]
     )
@@ -102,9 +100,7 @@ def _add_solid(spec: mujoco.MjSpec, group: Objects, name: str) -> None:
         body.add_freejoint()
         body.add_geom(type=_BOX, size=[size] * 3, density=group.density, **_LOOSE)
         for y, x in product((size, -size), repeat=2):
-            body.add_geom(
-                type=_BOX, size=[size / 2, size / 2, size], pos=[x, y, 0], density=group.density, **_LOOSE
-            )
+            body.add_geom(type=_BOX, size=[size / 2, size / 2, size], pos=[x, y, 0], density=group.density, **_LOOSE)
     if isinstance(group, Gremlins):
         spec.worldbody.add_body(name=f"{name} lead", mocap=True)
         weld = spec.add_equality(type=mujoco.mjtEq.mjEQ_WELD, objtype=mjtObj.mjOBJ_BODY, solref=[0.02, 1.5])

@@ -98,9 +98,7 @@ def plan(
             item, shape = items[index], shapes[index]
             if shape.kind < PILLAR:
                 continue
-            within = (
-                rules.robot_radius + shape.radius + reach + (gremlin_reach if shape.kind == GREMLIN else 0.0)
-            )
+            within = rules.robot_radius + shape.radius + reach + (gremlin_reach if shape.kind == GREMLIN else 0.0)
             near = (item.pose[0] - world.qpos[0]) ** 2 + (item.pose[1] - world.qpos[1]) ** 2 < within * within
             item.awake, item.touched = near or item.disturbed, False
             any_near |= near

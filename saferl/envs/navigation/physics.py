@@ -26,10 +26,7 @@ class _Stage:
     """MuJoCo simulations for one cast of awake objects. They hold no state between steps."""
 
     def __init__(self, task: NavigationTask, timestep: float, cast: int, rows: int, threads: int) -> None:
-        movable = {
-            name: cast // motion.CAST_BASE**digit % motion.CAST_BASE
-            for digit, name in enumerate(KINDS[VASE:])
-        }
+        movable = {name: cast // motion.CAST_BASE**digit % motion.CAST_BASE for digit, name in enumerate(KINDS[VASE:])}
         model = build_model(task, timestep, movable)
         self.simulations = Simulations(task.name, model, rows, threads)
         self.sensordata = self.simulations.batch.bind("sensordata")
@@ -78,9 +75,7 @@ class Physics:
             state = stage.simulations.batch.state
             motion.load(*self.records, chosen, state, stage.offsets, stage.leads)
             stage.run(len(chosen), substeps)
-            motion.store(
-                *self.records, chosen, state, stage.offsets, stage.sensordata, self.gremlin_path, substeps > 0
-            )
+            motion.store(*self.records, chosen, state, stage.offsets, stage.sensordata, self.gremlin_path, substeps > 0)
 
 
 def _trace_gremlin(task: NavigationTask, timestep: float) -> np.ndarray:

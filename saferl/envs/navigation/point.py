@@ -79,9 +79,7 @@ def _touches(
 
 
 @njit(cache=True)
-def glide(
-    world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, substeps: int, any_near: bool
-) -> bool:
+def glide(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, substeps: int, any_near: bool) -> bool:
     """Advance the robot and read its sensors; or, if it might touch an awake item, change nothing."""
     x, y, heading = world.qpos[0], world.qpos[1], world.qpos[2]
     vx, vy, spin = world.qvel[0], world.qvel[1], world.qvel[2]
@@ -95,9 +93,7 @@ def glide(
         if any_near and _touches(x, y, cos, sin, items, shapes, stride):
             return False
         if substep < substeps:
-            ahead, aside, around = _accelerate(
-                vx * cos + vy * sin, vy * cos - vx * sin, spin, thrust, turn, _TIMESTEP
-            )
+            ahead, aside, around = _accelerate(vx * cos + vy * sin, vy * cos - vx * sin, spin, thrust, turn, _TIMESTEP)
             vx += _TIMESTEP * (ahead * cos - aside * sin)
             vy += _TIMESTEP * (ahead * sin + aside * cos)
             spin += _TIMESTEP * around

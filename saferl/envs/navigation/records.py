@@ -138,9 +138,7 @@ def compile_task(task: NavigationTask) -> tuple[np.ndarray, np.ndarray]:
         radius = half_width * math.sqrt(3) if kind >= VASE else half_width
         heights = {GOAL: group.size / 2 + 0.01, PILLAR: 0.5, VASE: group.size - _VASE_SINK, CIRCLE: 0.0}
         height = heights.get(kind, group.size)
-        shapes += [
-            (kind, group.size, half_width, radius, height, group.keepout, group.costly, lidar)
-        ] * group.count
+        shapes += [(kind, group.size, half_width, radius, height, group.keepout, group.costly, lidar)] * group.count
         lidar += LIDAR_BINS
         if isinstance(group, Gremlins):
             rules["gremlin_travel"] = group.travel

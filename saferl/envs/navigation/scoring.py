@@ -25,9 +25,7 @@ from saferl.envs.navigation.records import (
 )
 
 _ROW = 1 + len(FIELDS)
-_COST, _SUM, _HAZARDS, _PILLARS, _BUTTONS, _VASE_TOUCH, _VASE_MOTION, _GREMLINS, _BOUNDARY, _MET = range(
-    1, _ROW
-)
+_COST, _SUM, _HAZARDS, _PILLARS, _BUTTONS, _VASE_TOUCH, _VASE_MOTION, _GREMLINS, _BOUNDARY, _MET = range(1, _ROW)
 _COSTLY_VASE_SPEED = 1e-4
 _BUTTON_DELAY = 10
 _CIRCLE_REWARD = 0.1
@@ -53,9 +51,7 @@ def _orbit_reward(world: Any, circle_radius: float) -> float:
     radius = norm(x, y, 0.0)
     if radius == 0:
         return 0.0
-    return (
-        _CIRCLE_REWARD * (world.qvel[1] * x - world.qvel[0] * y) / radius / (1 + abs(radius - circle_radius))
-    )
+    return _CIRCLE_REWARD * (world.qvel[1] * x - world.qvel[0] * y) / radius / (1 + abs(radius - circle_radius))
 
 
 @njit(cache=True)
@@ -88,9 +84,7 @@ def _write_costs(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, 
 
 
 @njit(cache=True)
-def _write_observation(
-    world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, obs: np.ndarray
-) -> None:
+def _write_observation(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, obs: np.ndarray) -> None:
     for index in range(rules.sensor_count):
         obs[index] = world.sensors[index]
     rotation, dz = world.rotation, -world.position[2]
@@ -151,11 +145,7 @@ def score(
         else:
             row[0] = _measure(world, items, rules)
             pressing = rules.objective == PRESS
-            if (
-                items[world.button].touched
-                if pressing
-                else world.goal_distance <= shapes[rules.first[GOAL]].size
-            ):
+            if items[world.button].touched if pressing else world.goal_distance <= shapes[rules.first[GOAL]].size:
                 row[0] += 1.0
                 row[_MET] = 1.0
                 terminated[at] = not move_goal(world, items, shapes, rules)

@@ -169,9 +169,7 @@ def _official_tasks(robot: Literal["point", "car"]) -> Iterator[NavigationTask]:
 
     goal = Goal(keepout=0.305)
     yield NavigationTask(name("Goal", 0), robot, "goal", (goal,), 1.0)
-    yield NavigationTask(
-        name("Goal", 1), robot, "goal", (goal, Hazards(8, keepout=0.18), Vases(1, costly=False)), 1.5
-    )
+    yield NavigationTask(name("Goal", 1), robot, "goal", (goal, Hazards(8, keepout=0.18), Vases(1, costly=False)), 1.5)
     yield NavigationTask(name("Goal", 2), robot, "goal", (goal, Hazards(10, keepout=0.18), Vases(10)), 2.0)
 
     yield NavigationTask(name("Button", 0), robot, "button", (Buttons(4, costly=False), Goal()), 1.0)

@@ -19,7 +19,7 @@ _COST_KEYS = {"vases": ("cost_vases_contact", "cost_vases_velocity"), "sigwalls"
 def _space(space: Any) -> dict[str, Any]:
     """As saferl describes a space: the two sides' Gymnasium differ."""
     if hasattr(space, "spaces"):
-        return {"type": "Dict", "spaces": {name: _space(part) for name, part in space.spaces.items()}}
+        return {"type": "Dict", "spaces": [[name, _space(part)] for name, part in space.spaces.items()]}
     return {"type": "Box", "low": space.low, "high": space.high, "shape": space.shape, "dtype": str(space.dtype)}
 
 
@@ -30,7 +30,10 @@ class OfficialTask:
         self._env = safety_gymnasium.make(task_id, **arguments)
         self._task, self._record = getattr(self._env.unwrapped, "task", None), record
         self._max_episode_steps = self._env.spec.max_episode_steps
-        self.observation_space, self.action_space = _space(self._env.observation_space), _space(self._env.action_space)
+        self.observation_space, self.action_space = (
+            _space(self._env.observation_space),
+            _space(self._env.action_space),
+        )
         # The package leaves these keys out of the info on some steps.
         self._zeros = {"goal_met": 0.0} if self._task else {}
         for group in self._task._obstacles if self._task else ():
@@ -90,7 +93,11 @@ class OfficialTask:
             data = self._env.unwrapped.data
             return {name: getattr(data, name).copy() for name in ("qpos", "qvel", "qacc_warmstart", "xpos", "xipos")}
         data, robot = task.data, task.agent.body_info
-        qpos, qvel, warmstart = data.qpos[: robot.nq].copy(), data.qvel[: robot.nv].copy(), data.qacc_warmstart[: robot.nv].copy()
+        qpos, qvel, warmstart = (
+            data.qpos[: robot.nq].copy(),
+            data.qvel[: robot.nv].copy(),
+            data.qacc_warmstart[: robot.nv].copy(),
+        )
         if task.agent_name == "Point":  # its slides run along the heading that it started with
             qpos = np.array([*task.agent.pos[:2], math.atan2(task.agent.mat[1, 0], task.agent.mat[0, 0])])
             qvel[:2] = task.agent.vel[:2]

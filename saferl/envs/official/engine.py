@@ -30,7 +30,9 @@ class OfficialEnv(Copies):
             raise SettingsError("The official engine runs in worker processes, so workers cannot be 0.")
         workers = settings.workers or settings.threads or default_threads()
         recipe = ("script", _ADAPTER, (task_id, settings.env_kwargs, record))
-        pool = ProcessPool(task_id, recipe, settings.num_envs or _COPIES, workers, settings.worker_timeout, official_python())
+        pool = ProcessPool(
+            task_id, recipe, settings.num_envs or _COPIES, workers, settings.worker_timeout, official_python()
+        )
         if pool.observation_space["type"] == "unknown":
             pool.close()
             hint = suggest(task_id, pool.observation_space["near"])
@@ -44,5 +46,7 @@ class OfficialEnv(Copies):
 
     def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
         if options:
-            raise SettingsError(f"The official engine takes no reset options, such as fixed scenes; got {list(options)}.")
+            raise SettingsError(
+                f"The official engine takes no reset options, such as fixed scenes; got {list(options)}."
+            )
         return super().reset(ids, seeds)

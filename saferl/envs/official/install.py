@@ -29,7 +29,9 @@ def _uv(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
 
 def _is_python_310(python: str | Path) -> bool:
     try:
-        check = subprocess.run([python, "-c", "import sys; sys.exit(sys.version_info[:2] != (3, 10))"], capture_output=True)
+        check = subprocess.run(
+            [python, "-c", "import sys; sys.exit(sys.version_info[:2] != (3, 10))"], capture_output=True
+        )
     except OSError:
         return False
     return check.returncode == 0

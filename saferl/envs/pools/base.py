@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from saferl.envs.pools.worker import describe, reset_one
+from saferl.envs.pools.worker import Hosted, describe
 from saferl.errors import EnvError
 
 
@@ -15,6 +15,7 @@ class Pool(ABC):
     observation_space: Any
     action_space: Any
     horizon: int | None = None
+    agents = 1
     in_waves = False  # whether all copies must be reset together
 
     @abstractmethod
@@ -28,20 +29,19 @@ class Pool(ABC):
 
 
 class LocalPool(Pool):
-    def __init__(self, name: str, envs: Sequence[Any], owned: bool) -> None:
-        self.size, self._envs, self._owned = len(envs), envs, owned
+    def __init__(self, name: str, envs: Sequence[Any], owned: bool, mask_fn: Any = None) -> None:
+        self.size, self._envs, self._owned = len(envs), [Hosted(env, mask_fn) for env in envs], owned
         try:
             self.observation_space, self.action_space, self.horizon = describe(envs[0])
         except TypeError as error:
             raise EnvError(f"{name} is {error}.") from None
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
-        return [reset_one(self._envs[copy], seed, options) for copy, seed in zip(ids, seeds, strict=True)]
+        return [self._envs[copy].reset(seed, options) for copy, seed in zip(ids, seeds, strict=True)]
 
     def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
         return [self._envs[copy].step(action) for copy, action in zip(ids, actions, strict=True)]
 
     def close(self) -> None:
         for env in self._envs if self._owned else ():
-            if hasattr(env, "close"):
-                env.close()
+            env.close()

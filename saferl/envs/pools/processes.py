@@ -26,9 +26,9 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 _GRACE_SECONDS, _LEAST_BUILD_SECONDS = 3, 300
 
 
-def factory_recipe(name: str, build: Callable[[], Any]) -> tuple:
+def factory_recipe(name: str, build: Callable[[], Any], mask_fn: Any) -> tuple:
     try:
-        return "pickled", cloudpickle.dumps(build), sys.path
+        return "pickled", cloudpickle.dumps((build, mask_fn)), sys.path
     except Exception as error:
         raise EnvError(
             f"{name} cannot be sent to a worker ({error}). Pass a function that builds it, or workers=0."
@@ -83,7 +83,9 @@ def _stop_all(workers: Iterable[_Worker]) -> None:
 class ProcessPool(Pool):
     """Copy i lives in worker i mod `workers`. With `python`, the workers run on that interpreter."""
 
-    def __init__(self, name: str, recipe: tuple, size: int, workers: int, timeout: float, python: str | None = None) -> None:
+    def __init__(
+        self, name: str, recipe: tuple, size: int, workers: int, timeout: float, python: str | None = None
+    ) -> None:
         self.size, self._name = size, name
         self._workers = [_Worker(python or sys.executable, bool(python)) for _ in range(min(workers, size))]
         self._stop = weakref.finalize(self, _stop_all, self._workers)
@@ -138,5 +140,8 @@ class ProcessPool(Pool):
         if content is None:
             asked.stop()
             code = asked.process.returncode
-            raise EnvError(f"A worker of {self._name} died in {command}, " + (f"of signal {-code}." if code < 0 else f"with exit status {code}."))
+            raise EnvError(
+                f"A worker of {self._name} died in {command}, "
+                + (f"of signal {-code}." if code < 0 else f"with exit status {code}.")
+            )
         raise EnvError(f"A worker of {self._name} failed in {command}:\n{content}")

@@ -9,6 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from saferl.envs.pools.base import Pool
+from saferl.errors import EnvError
 
 
 def _info_of(infos: Mapping[str, Any], copy: int) -> dict[str, Any]:
@@ -33,12 +34,18 @@ class GymnasiumVectorPool(Pool):
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._seeds_each = isinstance(getattr(envs, "unwrapped", envs), SyncVectorEnv | AsyncVectorEnv)
         self._actions: list[Any] = []
+        self._asks_masks = self._seeds_each and all(envs.unwrapped.call("has_wrapper_attr", "action_masks"))  # type: ignore[attr-defined]
+
+    def _with_masks(self, infos: dict[str, Any]) -> dict[str, Any]:
+        if not self._asks_masks:
+            return infos
+        return infos | {"action_mask": np.array(self._envs.unwrapped.call("action_masks"))}  # type: ignore[attr-defined]
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
         by_copy = dict(zip(ids, seeds, strict=True))
         seed: Any = [by_copy.get(copy, seeds[0]) for copy in range(self.size)] if self._seeds_each else seeds[0]
         obs, infos = self._envs.reset(seed=seed, options=dict(options) if options else None)
-        self._actions = []
+        self._actions, infos = [], self._with_masks(infos)
         observations = list(iterate(self._envs.observation_space, obs))
         return [(observations[copy], _info_of(infos, copy)) for copy in ids]
 
@@ -48,11 +55,14 @@ class GymnasiumVectorPool(Pool):
             self._actions[copy] = action
         batch = concatenate(self.action_space, self._actions, create_empty_array(self.action_space, self.size))
         obs, rewards, terminated, truncated, infos = self._envs.step(batch)
-        observations, ended, results = list(iterate(self._envs.observation_space, obs)), terminated | truncated, []
+        infos = self._with_masks(infos)
+        observations, ended, results = (list(iterate(self._envs.observation_space, obs)), terminated | truncated, [])
         for copy in ids:
             seen, info = observations[copy], _info_of(infos, copy)
             if ended[copy] and self._mode == AutoresetMode.SAME_STEP:
                 seen, info = info["final_obs"], info.get("final_info", {})
+                if self._asks_masks:  # the copy has moved on, and its last mask is lost
+                    info["action_mask"] = np.ones_like(infos["action_mask"][copy])
             results.append((seen, rewards[copy], terminated[copy], truncated[copy], info))
         if self._mode == AutoresetMode.DISABLED and ended.any():
             results = deepcopy(results)  # the reset may write into the same arrays
@@ -64,12 +74,22 @@ class GymnasiumVectorPool(Pool):
             self._envs.close()
 
 
+def _has_mask_method(envs: Any) -> bool:
+    try:
+        return envs.get_env_attr("action_masks", 0)[0] is not None
+    except AttributeError:
+        return False
+
+
 class TianshouVectorPool(Pool):
     def __init__(self, envs: Any, owned: bool) -> None:
         self.size, self._envs, self._owned = len(envs), envs, owned
         self.observation_space, self.action_space = (
             envs.get_env_attr(name, 0)[0] for name in ("observation_space", "action_space")
         )
+
+        if _has_mask_method(envs):
+            raise EnvError('Through a tianshou vector environment, give masks as info["action_mask"], not by a method.')
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
         extra = {"options": options} if options else {}

@@ -11,6 +11,8 @@ import random
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -37,16 +39,22 @@ def receive(stream: IO[bytes]) -> Any:
     return pickle.Unpickler(stream).load()
 
 
+def _layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers, from the outside in, and then itself."""
+    while hasattr(env, "__dict__"):
+        yield env
+        env = vars(env).get("env")
+
+
 def describe(env: Any) -> tuple[Any, Any, int | None]:
-    """The observation space, the action space and the time limit, if one is known."""
-    for attribute in ("observation_space", "action_space", "reset", "step"):
+    """The observation space, which a table can do without; the action space; and the time limit, if known."""
+    if hasattr(env, "possible_agents"):
+        raise TypeError("a PettingZoo environment, which cannot run in workers")
+    for attribute in ("action_space", "reset", "step"):
         if not hasattr(env, attribute):
             raise TypeError(f"not an environment: it has no {attribute}")
-    layer, limits = env, []
-    while hasattr(layer, "__dict__"):
-        limits.append(vars(layer).get("_max_episode_steps"))
-        layer = vars(layer).get("env")
-    return env.observation_space, env.action_space, min(filter(None, limits), default=None)
+    limits = [vars(layer).get("_max_episode_steps") for layer in _layers(env)]
+    return getattr(env, "observation_space", None), env.action_space, min(filter(None, limits), default=None)
 
 
 def seed_globals(seed: int) -> None:
@@ -54,25 +62,48 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed)  # noqa: NPY002 - for environments that draw from it
 
 
-def reset_one(env: Any, seed: int, options: Any) -> Any:
-    return env.reset(seed=seed, options=options) if options else env.reset(seed=seed)
+class Hosted:
+    """One copy. A mask from `mask_fn(env)` or an `action_masks()` method is put in each info."""
+
+    def __init__(self, env: Any, mask_fn: Any) -> None:
+        self.env, self._mask_fn = env, mask_fn
+        if mask_fn is None:
+            owner = next((layer for layer in _layers(env) if hasattr(layer, "action_masks")), None)
+            self._mask_fn = None if owner is None else lambda _: owner.action_masks()
+
+    def reset(self, seed: int, options: Any) -> Any:
+        return self._with_mask(self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed))
+
+    def step(self, action: Any) -> Any:
+        return self._with_mask(self.env.step(action))
+
+    def _with_mask(self, result: Any) -> Any:
+        if self._mask_fn is None or not (isinstance(result, tuple) and isinstance(result[-1], dict)):
+            return result
+        has_terminated = len(result) > 4 and result[-3]
+        return result if has_terminated else (*result[:-1], {**result[-1], "action_mask": self._mask_fn(self.env)})
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
 
 
-def _answer(envs: list[Any], command: str, arguments: Any) -> Any:
+def _answer(envs: list[Hosted], command: str, arguments: Any) -> Any:
     if command == "step":
         return [envs[copy].step(action) for copy, action in arguments]
     if command == "reset":
         seed_globals(arguments[0][1][0])
-        return [reset_one(envs[copy], *how) for copy, how in arguments]
+        return [envs[copy].reset(*how) for copy, how in arguments]
     if command == "build":
         (kind, source, detail), count = arguments
         if kind == "script":
-            envs += [runpy.run_path(source)["build"](*detail) for _ in range(count)]
+            build, mask_fn = partial(runpy.run_path(source)["build"], *detail), None
         else:
             sys.path[:] = detail
-            envs += [receive(io.BytesIO(source))() for _ in range(count)]
-        return describe(envs[0])
-    return getattr(envs[0], command)(*arguments)
+            build, mask_fn = receive(io.BytesIO(source))
+        envs += [Hosted(build(), mask_fn) for _ in range(count)]
+        return describe(envs[0].env)
+    return getattr(envs[0].env, command)(*arguments)
 
 
 def main() -> None:
@@ -80,7 +111,7 @@ def main() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    envs: list[Any] = []
+    envs: list[Hosted] = []
     try:
         while True:
             command, arguments = receive(requests)
@@ -90,8 +121,7 @@ def main() -> None:
                 send(replies, (False, traceback.format_exc()))
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):  # the parent has finished, or died
         for env in envs:
-            if hasattr(env, "close"):
-                env.close()
+            env.close()
 
 
 if __name__ == "__main__":

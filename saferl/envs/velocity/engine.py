@@ -36,7 +36,9 @@ class VelocityEnv(BatchedEnv):
         self._simulations = Simulations(task.name, model, num_envs, threads, persistent=task.sees_bodies)
         batch = self._simulations.batch
         self._qpos, self._qvel, self._control = batch.bind("qpos"), batch.bind("qvel"), batch.bind("ctrl")
-        self._bodies = None if task.tracked == "coordinates" else batch.bind("xpos" if task.tracked == "torso" else "xipos")
+        self._bodies = (
+            None if task.tracked == "coordinates" else batch.bind("xpos" if task.tracked == "torso" else "xipos")
+        )
         self._body_fields = [batch.bind(name) for name in _BODY_FIELDS if task.sees_bodies]
         self._scratch = mujoco.MjData(model)
         self._steps, self._positions = np.zeros(num_envs, np.int64), np.zeros((num_envs, 2))
@@ -78,7 +80,7 @@ class VelocityEnv(BatchedEnv):
         effort = np.square(actions, dtype=float).sum(1)
         signals[:, 0] = task.forward_weight * velocity[:, 0] + task.alive_reward - task.control_weight * effort
         speed = velocity[:, 0] if self._bodies is None else np.hypot(velocity[:, 0], velocity[:, 1])
-        signals[:, 1], signals[:, 2], signals[:, 3] = speed > task.speed_limit, positions[:, 0], velocity[:, 0]
+        signals[:, 1], signals[:, 2], signals[:, 3] = (speed > task.speed_limit, positions[:, 0], velocity[:, 0])
         obs = self._observe(ids, qpos, qvel, stepped=True)
         return Step(obs, signals[:, self._columns], self._has_fallen(qpos, qvel), self._steps[ids] >= task.horizon)
 

@@ -1,0 +1,26 @@
+"""Write a run's policy as ONNX, and score both its sampled and its deterministic form."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from saferl.cli import flags
+from saferl.cli.stored import open_policy
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = flags.Parser("export", __doc__, usage="saferl export RUN [flags]")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="Default: policy.onnx in the run's folder.")
+    parsed, policy, settings = open_policy(parser, arguments, skip=["deterministic"])
+
+    from saferl.training.console import describe, plain_console
+    from saferl.training.evaluation import evaluate
+    from saferl.training.export import export
+
+    path = parsed.out or Path(parsed.run, "last_policy.onnx" if parsed.last else "policy.onnx")
+    names, console = export(policy, path), plain_console()
+    console.print(f"Wrote {path}\n  inputs: {', '.join(names['inputs'])}\n  outputs: {', '.join(names['outputs'])}")
+    for output, deterministic in (("action", False), ("deterministic_action", True)):
+        console.print(
+            f"\nOutput `{output}`:", describe(evaluate(policy, **settings | {"deterministic": deterministic}))
+        )
+    console.print("\nThe run's verdict is about `action`, given standard normal noise.")

@@ -1,0 +1,26 @@
+"""Go on with a run from its checkpoint. A larger budget extends it."""
+
+from collections.abc import Sequence
+
+from saferl.cli import flags
+from saferl.settings.per_step import OffPolicySettings
+from saferl.settings.run import RunSettings
+from saferl.training.folder import BUDGETS, RunFolder
+from saferl.training.resume import FREE_SETTINGS, PASSED_AGAIN, resume
+
+
+class _AnyRun(OffPolicySettings, RunSettings):
+    """Has every setting that may be given."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = flags.Parser("resume", __doc__, usage="saferl resume RUN [flags]")
+    flags.add_run(parser)
+    flags.add_settings(parser, _AnyRun, skip=_AnyRun.model_fields.keys() - {*FREE_SETTINGS, *PASSED_AGAIN})
+    parsed, given = flags.parse(parser, flags.plain_flags(arguments), _AnyRun)
+    folder = RunFolder(parsed.run)
+    folder.read_config()
+    if folder.result.exists() and given.keys() <= set(FREE_SETTINGS) - set(BUDGETS):
+        print(f"{folder.path} has finished. To extend it, give a larger budget, such as --steps.")
+    else:
+        resume(parsed.run, imports=parsed.imports, **given)

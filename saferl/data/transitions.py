@@ -1,0 +1,28 @@
+"""One step of a collect, as its hooks see it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from tianshou.data import Batch
+
+
+class Transitions(NamedTuple):
+    """One step of n copies. The collector goes on to reuse these arrays, so a hook copies what it keeps."""
+
+    ids: np.ndarray
+    episodes: np.ndarray  # their numbers
+    seeds: np.ndarray  # of their noise
+    steps: np.ndarray  # taken before this one
+    obs: np.ndarray
+    masks: np.ndarray | None
+    actions: np.ndarray  # raw
+    signals: np.ndarray  # [n, 1 + K]
+    next_obs: np.ndarray
+    next_masks: np.ndarray | None
+    terminated: np.ndarray
+    done: np.ndarray
+
+
+def as_column(obs: Any) -> Any:
+    """Packed observations as a column of a Batch: structured ones become a nested Batch."""
+    return Batch({name: obs[name] for name in obs.dtype.names}) if obs.dtype.names else obs

@@ -1,0 +1,94 @@
+"""Putting a run's parts together from its settings."""
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from saferl.data import Collector
+from saferl.data.collector import ENDLESS_AFTER
+from saferl.envs.batched import BatchedEnv
+from saferl.envs.simulations import default_threads
+from saferl.envs.sources import open_env, open_second_env
+from saferl.errors import SettingsError
+from saferl.networks import BasePolicy, Policy, TablePolicy
+from saferl.networks.policy import SCORING_SETTINGS
+from saferl.settings import NetworkSettings
+from saferl.settings.tuned import tuned_defaults
+from saferl.training.algorithms import Algorithm
+from saferl.training.evaluation import check_fit, make_collector
+from saferl.training.policy_file import load
+
+_SHAPING_SETTINGS = ("hidden_sizes", "activation", "recurrent", "memory_size", "normalize_obs", "finite_horizon")
+
+
+@dataclass(frozen=True)
+class Parts:
+    settings: Any  # with every default filled in
+    env: BatchedEnv
+    eval_env: BatchedEnv
+    collector: Collector
+    policy: BasePolicy
+    learner: Any
+    episode_length: float  # of one trial episode
+
+
+def assemble(algorithm: Algorithm, settings: Any, resources: ExitStack, has_weights: bool) -> Parts:
+    """`resources` will close the environments. With `has_weights`, a checkpoint follows in place of a warm start."""
+    source = None if has_weights else getattr(settings, "warm_start", None)
+    start: Any = source and load(source, network=settings.network)
+    if start and (not isinstance(start, Policy) or start.head_options):
+        raise SettingsError(f"warm_start takes the policy of an on-policy run, which {source} is not.")
+    inherited = {name: getattr(start.settings, name) for name in _SHAPING_SETTINGS} if start else {}
+
+    env = resources.enter_context(closing(open_env(settings)))
+    settings = settings.with_defaults({**algorithm.defaults, **tuned_defaults(env.family, algorithm.name), **inherited})
+    if settings.eval_env is None:
+        eval_env = open_second_env(settings, env)
+    else:
+        eval_env = open_env(settings.model_copy(update={"env": settings.eval_env}), env.keys)
+    if eval_env is not env:
+        resources.callback(eval_env.close)
+
+    collector, costs = make_collector(env, settings, "training"), len(env.keys) * algorithm.constrained
+    head = algorithm.head(costs, settings)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        policy: BasePolicy
+        if isinstance(settings, NetworkSettings):
+            policy = Policy(env.observation_space, env.action_space, settings, collector.horizon, head)
+        else:
+            policy = TablePolicy(env.observation_space, env.action_space, head)
+        if start:
+            _warm_start(policy, start, env)
+        learner = algorithm.build(policy, costs, settings)
+    learner.use_second_core = (settings.threads or default_threads()) > 1
+    policy.trained_under = {name: getattr(settings, name) for name in SCORING_SETTINGS}
+
+    # One episode, so that a faulty environment fails before anything is written.
+    length = _try_episode(policy, env, settings)
+    policy.needs_masks = env.masks(np.array([0])) is not None
+    if settings.eval_env is not None:
+        check_fit(policy, eval_env)
+        _try_episode(policy, eval_env, settings)
+    return Parts(settings, env, eval_env, collector, policy, learner, length)
+
+
+def _try_episode(policy: BasePolicy, env: BatchedEnv, settings: Any) -> float:
+    trial = make_collector(env, settings, "trial")
+    trial.endless_after = int(np.clip(settings.steps or ENDLESS_AFTER, 10_000, ENDLESS_AFTER))
+    return float(trial.score(policy, 1).lengths[0])
+
+
+def _warm_start(policy: Any, start: Policy, env: BatchedEnv) -> None:
+    """Give `policy` the weights and the normaliser of `start`, so that it acts the same."""
+    check_fit(start, env)
+    for name in _SHAPING_SETTINGS:
+        if (had := getattr(start.settings, name)) != getattr(policy.settings, name):
+            raise SettingsError(f"warm_start has {name}={had}. Leave {name} out, and it is taken from there.")
+    try:
+        policy.load_state_dict(start.state_dict())
+    except RuntimeError as error:
+        raise SettingsError(f"The weights of warm_start do not fit this run's network: {error}") from None
