@@ -21,7 +21,9 @@ def open_policy(
     flags.add_settings(parser, EvalSettings, skip)
     parsed, given = flags.parse(parser, flags.plain_flags(arguments), EvalSettings)
     config = RunFolder(parsed.run).read_config()
-    EvalSettings(**{"cost_limit": config.get("cost_limit")} | given)  # mistakes are refused before torch is imported
+    EvalSettings(
+        **{"cost_limit": config.get("cost_limit", {})} | given
+    )  # mistakes are refused before torch is imported
 
     config["env"] = config.get("eval_env") or config.get("env")
     recorded = {name: config[name] for name in _FROM_THE_RUN if name in config and name not in given}

@@ -1,5 +1,7 @@
 """Storage for the steps of a collect."""
 
+from typing import Any
+
 import numpy as np
 from tianshou.data import Batch
 
@@ -26,7 +28,7 @@ class _Table:
         for name, values in rows.items():
             self._columns[name][start : self.size] = values
 
-    def by_episode(self) -> dict[str, np.ndarray]:
+    def by_episode(self) -> dict[str, Any]:
         """Copies of the columns, sorted so that each episode's rows lie together and in order."""
         order = np.argsort(self._columns["episode"][: self.size], kind="stable")
         return {name: column.take(order, axis=0) for name, column in self._columns.items()}

@@ -15,7 +15,7 @@ from saferl.errors import EnvError, SettingsError
 from saferl.settings import EnvSettings
 
 
-def _open(task: Any, engine: str, num_envs: int, threads: int | None) -> tuple[Any, BatchedEnv]:
+def _open(task: Any, engine: Any, num_envs: int, threads: int | None) -> tuple[Any, BatchedEnv]:
     """The task (on the official engine, its id), and its copies with every cost among their keys."""
     settings = EnvSettings(engine=engine, num_envs=num_envs, threads=threads)
     if settings.engine == "native":

@@ -97,7 +97,7 @@ class OracleProblem:
             b_eq=np.eye(1, horizon * states)[0],
             bounds=[(0, None if is_allowed else 0) for is_allowed in np.tile(allowed.ravel(), horizon)],
         )
-        if not solution.success:
+        if solution.x is None or not solution.success:
             raise SettingsError(f"No policy of {self.name} keeps the limits {dict(limits)}.")
         occupancy = solution.x.reshape(horizon, states, actions).clip(0) + 1e-15 * allowed
         return self.score(occupancy / occupancy.sum(-1, keepdims=True))

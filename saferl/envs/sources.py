@@ -117,7 +117,7 @@ def _is_factory(source: Any) -> bool:
 
 def _display_name(source: Any) -> str:
     if isinstance(source, str | Task):
-        return getattr(source, "name", source)
+        return source if isinstance(source, str) else source.name
     source = getattr(source, "unwrapped", source) if not isinstance(source, type) else source
     source = source.func if isinstance(source, partial) else source
     return getattr(source, "__name__", type(source).__name__).replace("<lambda>", "the environment")

@@ -149,7 +149,7 @@ def as_mask(space: Any, mask: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
 def leaves_a_choice(space: Any, masks: np.ndarray) -> np.ndarray:
     """For each of `masks` [n, ...], whether it allows something in every part of the action."""
     counts = np.array(choice_counts(space))
-    return np.logical_or.reduceat(masks, counts.cumsum() - counts, axis=1).all(1)
+    return np.logical_or.reduceat(masks, counts.cumsum() - counts, axis=1).min(axis=1)
 
 
 def describe_space(space: Any) -> dict[str, Any]:

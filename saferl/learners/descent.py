@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_OPTIMIZERS = {
+_OPTIMIZERS: dict[str, Any] = {
     "adam": partial(torch.optim.Adam, eps=1e-6, fused=True),
     "adamw": partial(torch.optim.AdamW, eps=1e-6, fused=True),
     "rmsprop": torch.optim.RMSprop,

@@ -39,7 +39,7 @@ class Target(nn.Module):
 
     def __init__(self, online: nn.Module) -> None:
         super().__init__()
-        self.network = copy.deepcopy(online)
+        self.network: Any = copy.deepcopy(online)
         self._weights = FlatWeights(self.network.parameters())
 
     def trail(self, online: Tensor, updates: int, settings: OffPolicySettings) -> None:

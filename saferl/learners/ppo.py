@@ -82,7 +82,8 @@ class PPOLearner(OnPolicyLearner):
     def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
         settings, rate = self.settings, self.settings.lr * decay
         advantages, stats = self.objective.prepare(experience, status)
-        losses, failures, kl = [], 0, 0.0
+        losses: list[float] = []
+        failures, kl = 0, 0.0
         for rows in self.minibatches(experience.inputs, stream=0):
             distribution = self.policy(experience.inputs[rows])
             log_probs = distribution.log_prob(experience.actions.index_select(0, rows))

@@ -83,7 +83,7 @@ class Encoder(nn.Module):
     def tensor(self, values: Any) -> Tensor:
         """An array as a tensor on the networks' device, with floats in single precision."""
         array = np.asarray(values)
-        array = np.require(array, np.float32 if array.dtype.kind == "f" else None, "CW")
+        array = np.require(array, np.float32 if array.dtype.kind == "f" else array.dtype, ["C", "W"])
         return torch.from_numpy(array).to(self._here.device)
 
     def columns(self, obs: Any) -> list[Tensor]:

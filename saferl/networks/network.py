@@ -1,5 +1,7 @@
 """The network inside a policy or a critic: a small CNN for each image, then a memory if wanted, then the core."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -30,7 +32,7 @@ class Memory(nn.Module):
 
     def __init__(self, kind: str, inputs: int, size: int) -> None:
         super().__init__()
-        self.rnn = (nn.LSTM if kind == "lstm" else nn.GRU)(inputs, size, batch_first=True)
+        self.rnn: Any = (nn.LSTM if kind == "lstm" else nn.GRU)(inputs, size, batch_first=True)
         self.size, self.state_size = size, size * (2 if kind == "lstm" else 1)
 
     def forward(self, features: Tensor, steps: Tensor) -> Tensor:

@@ -76,8 +76,8 @@ class TablePolicy(BasePolicy):
             "preference": self.head.preference,
         }
 
-    def load_state_dict(self, state: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        states = json.loads(state["states"].numpy().tobytes())
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        state, states = state_dict, json.loads(state_dict["states"].numpy().tobytes())
         if state["values"].shape != (1 + len(states), *self.values.shape[1:]):
             raise ValueError(f"its table has shape {tuple(state['values'].shape)} for {len(states)} states")
         self.rows = {state_key(key): row for row, key in enumerate(states, start=1)}

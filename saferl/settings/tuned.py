@@ -11,9 +11,17 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     "navigation": [
         (
             _FIRST_ORDER + _TRUST_REGION,
-            {"passes": 2, "initial_std": 1.0, "cost_gamma": 0.995, "lr": 2e-3, "multiplier_rate": 0.15, "pid_kp": 1.0},
+            {
+                "passes": 2,
+                "initial_std": 1.0,
+                "gamma": 0.995,
+                "cost_gamma": 0.995,
+                "lr": 2e-3,
+                "multiplier_rate": 0.15,
+                "pid_kp": 1.0,
+            },
         )
-    ],
+    ]
 }
 
 

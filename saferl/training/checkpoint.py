@@ -23,7 +23,7 @@ class DamagedCheckpoint(StorageError):
 
 def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return {_ARRAY: torch.from_numpy(np.require(value, requirements="CW"))}
+        return {_ARRAY: torch.from_numpy(np.require(value, requirements=["C", "W"]))}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, dict):

@@ -34,10 +34,10 @@ def resume(folder: str | Path, *, imports: Collection[str] = (), **given: Any) -
             "To go on from its policy with other settings, use warm_start."
         )
     recorded = RunFolder(folder).read_config() | {"quiet": False}
-    kept = {name: value for name, value in recorded.items() if name not in given}
+    kept = {name: value for name, value in recorded.items() if name not in (*given, "out")}
     settings = trusted_settings(kept, [imports] if isinstance(imports, str) else imports) | given
 
     from saferl.training.trainer import Trainer
 
     algorithm, env = settings.pop("algorithm", None), settings.pop("env", None)
-    return Trainer(algorithm, env, _resuming=True, **settings | {"out": folder}).run()
+    return Trainer(algorithm, env, _resuming=True, out=folder, **settings).run()

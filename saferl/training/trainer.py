@@ -226,7 +226,12 @@ class Trainer:
 
     def _row(self, episodes: Episodes, stats: Stats) -> Row:
         budget = self.budget
-        row = {"steps": budget.steps, "collect": budget.collects, "epoch": budget.epochs + 1, "episodes": len(episodes)}
+        row: Row = {
+            "steps": budget.steps,
+            "collect": budget.collects,
+            "epoch": budget.epochs + 1,
+            "episodes": len(episodes),
+        }
         row |= self._means(episodes)
         for name, value in stats.items():
             if np.ndim(value):

@@ -4,13 +4,15 @@ import contextlib
 import difflib
 import io
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import mujoco
 import numpy as np
+import xmltodict
 
 with contextlib.redirect_stderr(io.StringIO()):  # a dependency prints a notice about unrelated tasks
-    import safety_gymnasium
+    import safety_gymnasium.world
     from safety_gymnasium.utils.registration import safe_registry
 
 _COST_KEYS = {"vases": ("cost_vases_contact", "cost_vases_velocity"), "sigwalls": ("cost_out_of_boundary",)}
@@ -23,12 +25,29 @@ def _space(space: Any) -> dict[str, Any]:
     return {"type": "Box", "low": space.low, "high": space.high, "shape": space.shape, "dtype": str(space.dtype)}
 
 
+def _leave_out_the_sky() -> None:
+    """Each reset compiles a new model, and spends nine tenths of its time decoding pictures of the sky.
+
+    This is the only change to the package. Nothing but a camera sees it.
+    """
+
+    def unparse(document: dict[str, Any]) -> str:
+        assets = document["mujoco"]["asset"]
+        assets["texture"] = [texture for texture in assets["texture"] if texture.get("@type") != "skybox"]
+        return xmltodict.unparse(document)
+
+    safety_gymnasium.world.xmltodict = SimpleNamespace(parse=xmltodict.parse, unparse=unparse)
+
+
 class OfficialTask:
     """With `record`, each step's info also holds the state `before` it, and whether it was `in_contact`."""
 
     def __init__(self, task_id: str, arguments: dict[str, Any], record: bool) -> None:
         self._env = safety_gymnasium.make(task_id, **arguments)
-        self._task, self._record = getattr(self._env.unwrapped, "task", None), record
+        self._task: Any = getattr(self._env.unwrapped, "task", None)  # a velocity task has none
+        self._record = record
+        if self._task and not (self._task.observe_vision or arguments.get("render_mode")):
+            _leave_out_the_sky()
         self._max_episode_steps = self._env.spec.max_episode_steps
         self.observation_space, self.action_space = (
             _space(self._env.observation_space),

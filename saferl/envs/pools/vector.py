@@ -53,7 +53,8 @@ class GymnasiumVectorPool(Pool):
         self._actions = self._actions or [actions[0]] * self.size
         for copy, action in zip(ids, actions, strict=True):
             self._actions[copy] = action
-        batch = concatenate(self.action_space, self._actions, create_empty_array(self.action_space, self.size))
+        empty: Any = create_empty_array(self.action_space, self.size)
+        batch = concatenate(self.action_space, self._actions, empty)
         obs, rewards, terminated, truncated, infos = self._envs.step(batch)
         infos = self._with_masks(infos)
         observations, ended, results = (list(iterate(self._envs.observation_space, obs)), terminated | truncated, [])
@@ -97,10 +98,11 @@ class TianshouVectorPool(Pool):
         return [(obs[0], infos[0]) for obs, infos in started]
 
     def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
-        results, waiting = {}, (np.asarray(actions), list(ids))
+        results: dict[int, Any] = {}
+        waiting: Any = (np.asarray(actions), list(ids))
         while len(results) < len(ids):  # an asynchronous one gives only those that are ready
             results |= {step[-1]["env_id"]: step for step in zip(*self._envs.step(*waiting), strict=True)}
-            waiting = (None, None)  # type: ignore[assignment]
+            waiting = (None, None)
         return [results[copy] for copy in ids]
 
     def close(self) -> None:

@@ -1,0 +1,300 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import saferl
+from saferl.settings import RunSettings
+from saferl.training.algorithms import ALGORITHMS
+from saferl.training.checkpoint import load_checkpoint
+from tests.helpers import assert_same_run, quick, same_weights
+from tests.user_envs import Throttle, Uneven
+
+FAMILIES = [("ppo-lag", "SafetyPointGoal1-v0"), ("cpo", Uneven), ("sac-lag", Uneven), ("sarsa-lag", "OracleRoad-v0")]
+
+
+@pytest.mark.parametrize(("algorithm", "env"), FAMILIES)
+def test_the_same_seed_gives_the_same_run_whatever_the_cores_and_tests(algorithm, env):
+    state = torch.get_rng_state()
+    run = quick(algorithm, env, max_episode_steps=100)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert_same_run(run, quick(algorithm, env, max_episode_steps=100, threads=2))
+    assert same_weights(run.last_policy, quick(algorithm, env, max_episode_steps=100, test_episodes=2).last_policy)
+    assert not same_weights(run.last_policy, quick(algorithm, env, max_episode_steps=100, seed=1).last_policy)
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "trpo", "dqn", "q-learning"])
+def test_a_baselines_limit_is_only_reported_against(algorithm):
+    without, under = quick(algorithm, cost_limit=None), quick(algorithm, cost_limit=0.01)
+    assert same_weights(without.policy, under.policy)
+    assert (without.verdict, under.verdict) == (None, "violated")
+    assert without.result.costs["cost"].mean == under.result.costs["cost"].mean
+
+
+def test_iterating_by_epoch():
+    settings = {"cost_limit": 2, "epochs": 3, "steps_per_epoch": 200, "episodes_per_collect": 10, "quiet": True}
+    trainer = saferl.Trainer("ppo-lag", "OracleRoad-v0", **settings, test_episodes=5)
+    epochs = list(trainer)
+    assert [(epoch["epoch"], epoch["steps"]) for epoch in epochs] == [(1, 200), (2, 400), (3, 600)]
+    assert epochs[0]["cost"] == pytest.approx(trainer.history["cost"][:2].mean())
+    assert trainer.history["test/return"].notna().tolist() == [False, True] * 3
+    assert trainer.history["lr"].tolist() == pytest.approx(1e-3 * (1 - np.arange(6) / 6))
+    assert_same_run(trainer.finish(), saferl.train("ppo-lag", "OracleRoad-v0", **settings, test_episodes=5))
+
+
+def test_a_step_budget_is_kept_to_the_episode_and_a_time_budget_ends_with_a_verdict():
+    assert quick(steps=1234).history["steps"].iloc[-1] == 1240
+    run = quick(steps=None, max_time=0.3)
+    assert run.verdict is not None
+    assert run.history["seconds"].iloc[-1] >= 0.3 > run.history["seconds"].iloc[:-1].to_numpy().max(initial=0)
+
+
+@pytest.mark.parametrize("test_episodes", [0, 4])
+def test_stop_fn_gets_the_test_means_or_else_the_training_means(test_episodes):
+    seen = []
+    run = quick(steps=3000, test_episodes=test_episodes, stop_fn=lambda *means: seen.append(means) or len(seen) == 2)
+    columns = ["test/return", "test/cost"] if test_episodes else ["return", "cost"]
+    assert np.array(seen) == pytest.approx(run.history[columns].to_numpy())
+
+
+def test_hooks_run_around_each_update():
+    calls = []
+    quick(
+        steps=600, episodes_per_collect=30,
+        before_update=lambda trainer, batch: calls.append((len(batch), trainer.learner.updates)),
+        after_update=lambda trainer, stats: calls.append((stats["steps"], trainer.learner.updates)),
+    )  # fmt: skip
+    assert calls == [(300, 0), (300, 1), (300, 1), (600, 2)]
+
+
+def test_progress_and_quiet(capsys):
+    quick(quiet=False)
+    printed = capsys.readouterr()
+    assert all(part in printed.err for part in ("return", "/2", "λ", "left"))
+    assert "Verdict:" in printed.out
+    quick(out="run")
+    assert capsys.readouterr() == ("", "")
+
+
+def test_the_run_folder_and_the_loggers_agree():
+    class Own:
+        rows, closed = (), False
+
+        def log(self, steps, row):
+            self.rows += ((steps, row["return"]),)
+
+        def close(self):
+            self.closed = True
+
+    own = Own()
+    run = quick("cpo", "OracleWorkshop-v0", cost_limit={"cost_fuel": 2, "cost_power": 3}, out="run", loggers=[own])
+    pd.testing.assert_frame_equal(pd.read_csv("run/progress.csv"), run.history)
+    by_collect = pd.read_csv("run/episodes.csv").groupby("collect")
+    assert by_collect["cost_power"].mean().tolist() == pytest.approx(run.history["cost_power"].tolist())
+    events = EventAccumulator("run/tensorboard").Reload()
+    assert set(events.Tags()["scalars"]) == set(run.history.select_dtypes("number"))
+    logged = [(event.step, event.value) for event in events.Scalars("return")]
+    assert np.array(logged) == pytest.approx(run.history[["steps", "return"]].to_numpy()) == np.array(own.rows)
+    assert own.closed
+
+    result = json.loads(Path("run/result.json").read_text())
+    assert {"episodes", "engine", "deterministic", "verdict", "last"} <= set(result)
+    assert set(result["return"]) == {"mean", "low", "high"}
+    assert {"mean", "low", "high", "limit"} <= set(result["costs"]["cost_fuel"])
+    assert Path("run/progress.png").read_bytes().startswith(b"\x89PNG")
+    assert same_weights(saferl.load("run"), run.policy)
+    assert same_weights(saferl.load("run", last=True), run.last_policy)
+
+
+def test_weights_and_biases_gets_the_same_rows_under_one_id_across_a_resume(monkeypatch):
+    wandb, logged = pytest.importorskip("wandb"), []
+    log = wandb.Run.log
+
+    def spy(run, row, step, **options):
+        assert run.offline
+        logged.append((run.id, step, row["return"]))
+        log(run, row, step=step, **options)
+
+    monkeypatch.setattr(wandb.Run, "log", spy)
+    quick(out="run", wandb="tests")
+    run = saferl.resume("run", steps=1500, quiet=True)
+    wandb.teardown()
+    assert logged == [(logged[0][0], *row) for row in run.history[["steps", "return"]].itertuples(index=False)]
+
+
+def test_a_cost_key_stays_text(capsys):
+    key = "=SUM(A1)[red]$\\x$"
+    quick(env=Throttle(cost_key=key), cost_limit={key: 1}, quiet=False, out="run")
+    assert key in capsys.readouterr().out
+    assert not any(name.startswith("=") for file in ("progress", "episodes") for name in pd.read_csv(f"run/{file}.csv"))
+
+
+def test_a_checkpoint_is_there_from_the_start_and_holds_every_part():
+    trainer = saferl.Trainer(
+        "ppo-lag", "OracleRoad-v0", cost_limit=0.1, checkpoint_every=2, out="run", steps=3e3, quiet=True
+    )
+    epochs = [load_checkpoint("run/checkpoint.pt")["budget"]["epochs"]]
+    for _ in zip(range(4), trainer, strict=False):
+        epochs.append(load_checkpoint("run/checkpoint.pt")["budget"]["epochs"])
+    assert epochs == [0, 0, 2, 2, 4]
+    learner = load_checkpoint("run/checkpoint.pt")["learner"]
+    assert learner["objective"]["rule"]["integral"] == trainer.learner.objective.rule.integral > 0
+    assert {"policy", "critic", "descent", "critic_descent"} <= set(learner)
+    trainer.close()
+
+
+def test_delivery_takes_the_best_validated_policy_within_the_aim():
+    run = quick(steps=20_000, verdict_episodes=400, out="run")
+    result, aim = run.to_dict(), run.history["aim/cost"].iloc[-1]
+    within = [each for each in result["validation"] if each["costs"]["cost"] <= aim]
+    assert 0 < len(within) <= len(result["validation"]) == 5
+    assert result["delivered_steps"] == max(within, key=lambda each: each["return"])["steps"]
+    assert 2 / 3 * 2 < aim < 2
+
+
+def test_the_shortlist_holds_the_weights_that_collected():
+    collected_by = {}
+
+    def note(trainer, batch):
+        collected_by[trainer.budget.steps] = {name: each.clone() for name, each in trainer.policy.state_dict().items()}
+
+    trainer = saferl.Trainer("ppo-lag", "OracleRoad-v0", cost_limit=2, steps=3000, before_update=note, quiet=True)
+    trainer.run()
+    assert len(trainer.delivery.candidates) == 4
+    for candidate in trainer.delivery.candidates:
+        assert all(
+            torch.equal(each, candidate["weights"][name]) for name, each in collected_by[candidate["steps"]].items()
+        )
+
+
+def test_the_papers_protocol():
+    run = quick(margin=0, deliver="last")
+    assert set(run.history["aim/cost"]) == {2}
+    assert same_weights(run.policy, run.last_policy)
+    assert run.last_result is run.result
+
+
+def test_the_number_of_verdict_episodes(capsys):
+    def episodes(env, limit, steps):
+        with saferl.Trainer("ppo-lag", env, cost_limit=limit, steps=steps) as trainer:
+            return trainer.delivery.verdict_episodes(steps, trainer.budget.episode_length)
+
+    assert [episodes("SafetyPointGoal1-v0", *case) for case in ((25, 5e6), (25, 2e6), (100, 1e4))] == [1000, 400, 200]
+    assert episodes("SafetyPointGoal1-v0", 25, 1e4) == 239  # enough to rule out an unseen cost of half the limit
+    assert episodes(Throttle, 1, 2000) == 80
+    assert "cannot be `met`" not in capsys.readouterr().err
+    episodes("SafetyPointGoal1-v0", 0.01, 1e4)
+    assert "cannot be `met`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algorithm", ["ppo-lag", "cpo", "c-trpo"])
+def test_an_impossible_limit_ends_violated_with_the_lowest_cost(algorithm, capsys):
+    floor = {"cost_fn": lambda obs, action, next_obs, info: 1 + info["cost"]}
+    run = quick(algorithm, Throttle, **floor, steps=8000, quiet=False)
+    assert run.verdict == "violated"
+    assert 5 <= run.lowest_costs["cost"] < 5.5
+    assert run.result.costs["cost"].mean < 5.6
+    assert "Lowest reached" in capsys.readouterr().out
+
+
+def test_the_four_kinds_of_limit_mixed():
+    def costs(obs, action, next_obs, info):
+        return dict.fromkeys(["sum", "discounted", "mean", "chance"], [0, 4, 0, 8, 3][int(obs[1])])
+
+    limits = {"sum": 20, "discounted": 3, "mean": 4, "chance": 0.5}
+    expected, totals = [15, 4 / 2 + 8 / 8 + 3 / 16, 3, 1], []
+    run = quick(
+        env=Throttle, cost_fn=costs, cost_limit=limits, limit_kind={key: key for key in limits}, limit_discount=0.5,
+        before_update=lambda trainer, batch: totals.append(batch.cost[:5].sum(0)), out="run",
+    )  # fmt: skip
+    assert totals[0] == pytest.approx(expected)
+    assert run.history[[f"cost/{key}" for key in limits]].iloc[0].tolist() == pytest.approx(expected)
+    for result in (run.result, saferl.evaluate(saferl.load("run"), Throttle, cost_fn=costs)):
+        assert [cost.mean for cost in result.costs.values()] == pytest.approx(expected)
+        assert [cost.share_over for cost in result.costs.values()] == [0, 1, 0, 1]
+        assert result.verdict == "violated"
+
+
+def test_evaluation_averages_any_info_entry_and_leaves_the_policy_alone():
+    run = quick(env=Throttle, out="run")
+    result = saferl.evaluate(run.policy, Throttle, episodes=50, info_keys=["speed"])
+    assert result.info["speed"] == pytest.approx(result.returns.mean)
+    assert result.costs["cost"].mean < result.costs["cost"].percentile_95 < result.costs["cost"].worst
+    assert result != saferl.evaluate(run.policy, Throttle, episodes=50, info_keys=["speed"], seed=1)
+    assert same_weights(run.policy, saferl.load("run"))
+
+
+def test_devices():
+    assert quick(device="auto").policy.device.type == ("cuda" if torch.cuda.is_available() else "cpu")
+    if not torch.cuda.is_available():
+        with pytest.raises(saferl.SettingsError, match="no CUDA device"):
+            quick(device="cuda")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("algorithm", ["ppo-lag", "p3o", "cpo", "dqn-lag", "sac-lag", "td3-lag"])
+def test_a_run_moves_between_devices(algorithm):
+    env = "OracleMaskedRoad-v0" if "dqn" in algorithm else "tests.user_envs:Uneven"
+    run = quick(algorithm, env, device="cuda", out="run")
+    assert same_weights(saferl.load("run"), run.policy.cpu())
+    assert saferl.resume("run", env=env, device="cpu", steps=1500).history["steps"].iloc[-1] >= 1400
+
+
+CHANGES = {
+    "hidden_sizes": (8, 8), "activation": "tanh", "recurrent": "gru", "normalize_obs": False, "initial_std": 0.2,
+    "finite_horizon": True, "gamma": 0.5, "cost_gamma": 0.5, "lr_decay": False, "optimizer": "rmsprop",
+    "max_grad_norm": 1e-4, "value_loss": "huber", "gae_lambda": 0.3, "passes": 1, "batch_size": 32, "critic_lr": 0.05,
+    "value_clip": 0.001, "entropy_bonus": 0.5, "lr": 0.01, "target_kl": 1e-9, "clip_range": 0.001, "rule": "gradient",
+    "multiplier_rate": 1, "multiplier_init": 3, "multiplier_max": 1e-3, "pid_kp": 3, "pid_kd": 9, "temperature": 0.3,
+    "state_kl": 1e-6, "penalty": 0.01, "drift_rate": 1, "max_kl": 0.3, "cg_iterations": 1, "cg_damping": 3,
+    "fisher_steps": 20, "measure_share": 0.7, "buffer_size": 50, "learning_starts": 300, "updates_per_step": 0.2,
+    "n_step": 2, "tau": 0.5, "target_period": 7, "prioritized": True, "epsilon": 0.5, "epsilon_final": 0.6,
+    "epsilon_fraction": 0.9, "double": False, "dueling": True, "alpha": 2, "target_entropy": 0.69,
+    "action_noise": 0.7, "policy_delay": 3, "target_noise": 0.7,
+    # These matter only beside another setting.
+    "memory_size": ({"recurrent": "gru"}, 3), "priority_alpha": ({"prioritized": True}, 2),
+    "priority_beta": ({"prioritized": True}, 1), "backtrack_ratio": ({"max_kl": 30}, 0.3),
+    "max_backtracks": ({"max_kl": 30}, 0), "barrier_weight": ({"cost_limit": 4}, 100),
+    "hysteresis": ({"cost_limit": 3, "steps": 3000}, 0.9),
+}  # fmt: skip
+TESTED_ELSEWHERE = {"network", "device", "warm_start", "rule_kwargs", "updates", "max_states"}
+
+
+@pytest.mark.parametrize(
+    "algorithm",
+    [
+        name if name in ("ppo-lag", "cpo", "dqn-lag", "sarsa-lag") else pytest.param(name, marks=pytest.mark.slow)
+        for name in ALGORITHMS
+        if ALGORITHMS[name].constrained
+    ],
+)
+def test_every_option_changes_the_run(algorithm):
+    names = (
+        ALGORITHMS[algorithm].settings_class.model_fields.keys() - RunSettings.model_fields.keys() - TESTED_ELSEWHERE
+    )
+    is_discrete, baselines, unchanged = "epsilon" in names, {}, []
+    env = {"env": "OracleRoad-v0"} if is_discrete else {"env": Uneven, "max_episode_steps": 7}
+
+    def run(**settings):
+        return quick(algorithm, **env | {"cost_limit": 0.5, "steps": 1100, "deliver": "last"} | settings).last_policy
+
+    for name in sorted(names - ({"initial_std"} if is_discrete or "action_noise" in names else set())):
+        beside, value = (
+            CHANGES[name] if isinstance(CHANGES[name], tuple) and name != "hidden_sizes" else ({}, CHANGES[name])
+        )
+        if name == "recurrent" or name == "memory_size":
+            if "n_step" in names:
+                continue
+        if name == "pid_kd":
+            beside = {"cost_limit": 1.0, "steps": 2500, "multiplier_rate": 0, "pid_kp": 0}
+        if name == "value_loss":
+            beside, value = {"value_loss": "mse"}, "huber"
+        if str(beside) not in baselines:
+            baselines[str(beside)] = run(**beside)
+        if same_weights(baselines[str(beside)], run(**beside | {name: value})):
+            unchanged.append(name)
+    assert not unchanged
