@@ -1,4 +1,4 @@
-from saferl.cli import main
+from saferl.cli import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(run())

@@ -13,7 +13,6 @@ import warnings
 from pathlib import Path
 
 import pandas as pd
-import torch._dynamo  # noqa: F401 - the optimisers import it
 
 import saferl
 import saferl.training.plot

@@ -11,7 +11,8 @@ import saferl
 from saferl.constraints import GradientRule
 from saferl.data import Collector
 from saferl.envs.oracle import PROBLEMS
-from saferl.learners import Clipped, CPOStep, Lagrangian, NaturalStep, PPOLearner, TrustRegionLearner
+from saferl.learners import Clipped, CPOStep, Experience, Lagrangian, NaturalStep, PPOLearner, TrustRegionLearner
+from saferl.learners.descent import Descent
 from saferl.networks import BasePolicy, Policy
 from saferl.networks.distributions import Gaussian, Squashed
 from saferl.networks.moments import RunningMoments
@@ -40,6 +41,23 @@ def test_the_gaussians_match_torchs():
     actions, log_probs = Squashed(mean.double(), log_std.double()).sample_with_log_prob(noise.double() / 2)
     squashed = torch.distributions.TransformedDistribution(theirs, torch.distributions.TanhTransform())
     assert torch.allclose(log_probs, squashed.log_prob(actions).sum(1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"), [("adam", "Adam"), ("adamw", "AdamW"), ("rmsprop", "RMSprop"), ("sgd", "SGD")]
+)
+def test_descent_is_torchs_optimiser_with_clipping(name, reference):
+    ours, rows = torch.nn.Linear(3, 2), torch.randn(5, 3)
+    theirs = copy.deepcopy(ours)
+    descent = Descent(ours.parameters(), name, 0.5)
+    optimizer = getattr(torch.optim, reference)(theirs.parameters(), lr=0.1, **{} if name == "sgd" else {"eps": 1e-6})
+    for _ in range(5):
+        descent.step(ours(rows).square().sum(), 0.1)
+        optimizer.zero_grad()
+        theirs(rows).square().sum().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        optimizer.step()
+    assert weights(ours) == pytest.approx(weights(theirs), abs=1e-4)
 
 
 def test_running_moments_are_those_of_all_rows():
@@ -84,7 +102,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation_and_termination_from
     policy, batch = set_up(Uneven, 12, finite_horizon=finite_horizon, recurrent=recurrent)
     learner = PPOLearner(policy, Clipped(), 1, PPOSettings(gamma=0.5, cost_gamma=0.9, gae_lambda=0))
     learner.critic.network.core.layers[-1][0].data.normal_()
-    _, _, targets = learner._estimate(batch, learner._read_costs(batch, 1))
+    _, _, targets = learner._estimate(batch, policy.encoder(batch.obs, batch.step))
     targets = (learner.critic.returns.mean + learner.critic.scale * targets).numpy()
     assert batch.truncated.any()
     for end in np.flatnonzero(batch.terminated | batch.truncated):
@@ -118,13 +136,14 @@ def test_the_kl_stop_ends_the_passes():
         settings = PPOSettings(lr=0.01, passes=20, target_kl=target_kl)
         return PPOLearner(policy, Clipped(), 0, settings).learn(batch)["gradient_steps"]
 
-    assert gradient_steps(1e-3) < 5 < gradient_steps(None) == 80
+    assert gradient_steps(1e-3) < 5 < gradient_steps(None) == 20 * 8
 
 
 def test_the_fisher_product_is_the_exact_fisher_matrix():
     policy, batch = set_up(episodes=3, hidden_sizes=(3,))
     learner = TrustRegionLearner(policy, NaturalStep())
-    experience = learner._estimate(batch, learner._read_costs(batch, ()))[0]
+    inputs = policy.encoder(batch.obs)
+    experience = Experience(inputs, *learner._recall_actions(batch, inputs), None, None)
     log_probs = policy(experience.inputs).parts[0].ravel()
     scores = torch.stack([learner._weights.gradient(each, retain_graph=True) for each in log_probs])
     fisher = scores.T @ (log_probs.exp()[:, None] * scores) / len(batch) + 0.1 * torch.eye(scores.shape[1])

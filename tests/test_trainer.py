@@ -194,7 +194,7 @@ def test_the_number_of_verdict_episodes(capsys):
 @pytest.mark.parametrize("algorithm", ["ppo-lag", "cpo", "c-trpo"])
 def test_an_impossible_limit_ends_violated_with_the_lowest_cost(algorithm, capsys):
     floor = {"cost_fn": lambda obs, action, next_obs, info: 1 + info["cost"]}
-    run = quick(algorithm, Throttle, **floor, steps=8000, quiet=False)
+    run = quick(algorithm, Throttle, **floor, steps=20_000, quiet=False)
     assert run.verdict == "violated"
     assert 5 <= run.lowest_costs["cost"] < 5.5
     assert run.result.costs["cost"].mean < 5.6
@@ -250,12 +250,13 @@ CHANGES = {
     "max_grad_norm": 1e-4, "value_loss": "huber", "gae_lambda": 0.3, "passes": 1, "batch_size": 32, "critic_lr": 0.05,
     "value_clip": 0.001, "entropy_bonus": 0.5, "lr": 0.01, "target_kl": 1e-9, "clip_range": 0.001, "rule": "gradient",
     "multiplier_rate": 1, "multiplier_init": 3, "multiplier_max": 1e-3, "pid_kp": 3, "pid_kd": 9, "temperature": 0.3,
-    "state_kl": 1e-6, "penalty": 0.01, "drift_rate": 1, "max_kl": 0.3, "cg_iterations": 1, "cg_damping": 3,
+    "state_kl": 1e-6, "penalty": 0.01, "max_kl": 0.3, "cg_iterations": 1, "cg_damping": 3,
     "fisher_steps": 20, "measure_share": 0.7, "buffer_size": 50, "learning_starts": 300, "updates_per_step": 0.2,
     "n_step": 2, "tau": 0.5, "target_period": 7, "prioritized": True, "epsilon": 0.5, "epsilon_final": 0.6,
     "epsilon_fraction": 0.9, "double": False, "dueling": True, "alpha": 2, "target_entropy": 0.69,
     "action_noise": 0.7, "policy_delay": 3, "target_noise": 0.7,
     # These matter only beside another setting.
+    "drift_rate": ({"cost_limit": 2.5, "steps": 4000}, 1),
     "memory_size": ({"recurrent": "gru"}, 3), "priority_alpha": ({"prioritized": True}, 2),
     "priority_beta": ({"prioritized": True}, 1), "backtrack_ratio": ({"max_kl": 30}, 0.3),
     "max_backtracks": ({"max_kl": 30}, 0), "barrier_weight": ({"cost_limit": 4}, 100),
@@ -282,13 +283,12 @@ def test_every_option_changes_the_run(algorithm):
     def run(**settings):
         return quick(algorithm, **env | {"cost_limit": 0.5, "steps": 1100, "deliver": "last"} | settings).last_policy
 
-    for name in sorted(names - ({"initial_std"} if is_discrete or "action_noise" in names else set())):
+    names -= {"initial_std"} if is_discrete or "action_noise" in names else set()  # these policies have no spread
+    names -= {"recurrent", "memory_size"} if "n_step" in names else set()  # refused
+    for name in sorted(names):
         beside, value = (
             CHANGES[name] if isinstance(CHANGES[name], tuple) and name != "hidden_sizes" else ({}, CHANGES[name])
         )
-        if name == "recurrent" or name == "memory_size":
-            if "n_step" in names:
-                continue
         if name == "pid_kd":
             beside = {"cost_limit": 1.0, "steps": 2500, "multiplier_rate": 0, "pid_kp": 0}
         if name == "value_loss":

@@ -91,7 +91,8 @@ def test_workers_need_no_main_guard_and_survive_prints():
         f"import sys; sys.path.insert(0, {str(ROOT)!r})\n"
         "import multiprocessing, saferl\nfrom tests.user_envs import Throttle\n"
         "multiprocessing.set_start_method('spawn')\n"
-        "class Chatty(Throttle):\n    def step(self, action):\n        print('hi')\n        return super().step(action)\n"
+        "class Chatty(Throttle):\n"
+        "    def step(self, action):\n        print('hi')\n        return super().step(action)\n"
         "print(saferl.train('ppo', Chatty, steps=100, workers=2, quiet=True).result.length)\n"
     )
     assert subprocess.run([sys.executable, "script.py"], capture_output=True, text=True).stdout == "5.0\n"

@@ -1,5 +1,6 @@
 """The `saferl` command."""
 
+import gc
 import importlib
 import sys
 import warnings
@@ -26,6 +27,15 @@ _USAGE = "\n".join(
         "\n`saferl COMMAND --help` shows a command's flags.",
     ]
 )
+
+
+def run() -> int:
+    """The entry point. Python's collector would spend two seconds walking torch's objects, at import and at exit."""
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -46,7 +46,12 @@ def cost_bounds(samples: np.ndarray, largest: float | None, lower_alpha: float) 
         low = values[-1] * (1 - chance_upper_bound(n - hits, n, lower_alpha))
         high = values[-1] * chance_upper_bound(hits, n)
     else:
-        low, high = -skewed_upper_bound(-samples, lower_alpha), skewed_upper_bound(samples, ALPHA)
+        # A sample whose mean is too low has mostly missed the tail, and so understates the skew as well.
+        # Counting its worst episode twice makes up for that.
+        low, high = (
+            -skewed_upper_bound(-samples, lower_alpha),
+            skewed_upper_bound(np.append(samples, values[-1]), ALPHA),
+        )
     if values[0] >= 0:
         low = max(low, lower_alpha * samples.mean())  # Markov's inequality: any cost at all breaks a limit of 0
     if largest is not None:

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from saferl.envs.batched import BatchedEnv, Step, missing_key
 from saferl.envs.pools.base import Pool
-from saferl.envs.spaces import Packer, as_mask, check_actions, choice_counts
+from saferl.envs.spaces import Packer, as_mask, check_actions, choice_counts, first_allowed, mask_in
 from saferl.errors import EnvError
 
 CostFunction = Callable[[Any, Any, Any, Mapping[str, Any]], Any]
@@ -46,11 +46,8 @@ class Copies(BatchedEnv):
         ids, space = np.arange(self.agents), deepcopy(self.action_space)
         self.reset(ids, ids)
         space.seed(0)
-        actions = [space.sample() for _ in ids]
-        if self._masks is not None:  # the first action that is allowed
-            parts = np.split(self._masks[ids], np.cumsum(choice_counts(space))[:-1], axis=1)
-            first = np.stack([part.argmax(1) for part in parts], axis=1).reshape(len(ids), *space.shape)
-            actions = list(first + space.start)
+        masks = self.masks(ids)
+        actions = [space.sample() if masks is None else first_allowed(space, masks[copy]) for copy in ids]
         return ("cost",) if "cost" in self.raw_step(ids.tolist(), actions)[0][-1] else ()
 
     def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, Any] | None = None) -> np.ndarray:
@@ -115,7 +112,7 @@ class Copies(BatchedEnv):
             self._last_obs[copy] = deepcopy(obs)
         if isinstance(self.action_space, Box):
             return
-        mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
+        mask = mask_in(obs, info)
         if not self._has_reset and mask is not None:
             self._masks = np.ones((self.num_envs, sum(choice_counts(self.action_space))), bool)
         self._has_reset = True

@@ -5,7 +5,7 @@ each leaf), and of objects for any other space, which only a table can learn on.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any, NamedTuple
@@ -93,7 +93,8 @@ class Packer:
         arrays = [self._checked(leaf, column) for leaf, column in zip(self.leaves, columns, strict=True)]
         if not self.leaves[0].path:
             return arrays[0]
-        packed = np.empty(len(arrays[0]), [(leaf.name, leaf.space.dtype, leaf.space.shape) for leaf in self.leaves])
+        fields = [(leaf.name, leaf.space.dtype, leaf.space.shape) for leaf in self.leaves]
+        packed = np.empty(len(arrays[0]), np.dtype(fields, align=True))
         for leaf, array in zip(self.leaves, arrays, strict=True):
             packed[leaf.name] = array
         return packed
@@ -144,6 +145,17 @@ def as_mask(space: Any, mask: Any, leading: tuple[int, ...] = ()) -> np.ndarray:
     if array.dtype != bool and not ((array == 0) | (array == 1)).all():
         raise ValueError(f"must hold only 0 and 1, or booleans; got {array!r:.80}")
     return array.astype(bool)
+
+
+def mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
+    """The action mask that came with an observation, or None."""
+    return info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
+
+
+def first_allowed(space: Any, mask: Any) -> Any:
+    """An action for a step that has to be taken but will not count."""
+    parts = np.split(as_mask(space, mask), np.cumsum(choice_counts(space))[:-1])
+    return np.reshape([part.argmax() for part in parts], space.shape) + space.start
 
 
 def leaves_a_choice(space: Any, masks: np.ndarray) -> np.ndarray:

@@ -37,7 +37,9 @@ def project(point: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray | Non
     dual, residual = nnls(np.vstack([-normals.T, distances / scale]), np.eye(len(point) + 1)[-1])
     if residual < 1e-6:
         return None
-    return point - scale * (normals.T @ dual) / residual**2
+    move = -(normals.T @ dual) / residual**2
+    # Between opposed constraints the dual is unbounded, and rounding can pass for a solution.
+    return point + scale * move if (normals @ move + distances / scale).max() < 1e-8 else None
 
 
 def _last_within(

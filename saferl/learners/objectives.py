@@ -32,7 +32,8 @@ class P3O(Objective):
         self.penalty, self.clip_range, self.drift = penalty, clip_range, Drift(drift_rate)
 
     def prepare(self, experience: Experience, status: CostStatus) -> tuple[Tensor, Stats]:
-        excess, self._status, self._cost_scale = self.drift.excess(status), status, experience.cost_scale
+        excess = self.drift.excess(status)
+        self.drift.expect(status, -excess)  # what an exact penalty is meant to achieve
         self._excess = experience.advantages.new_tensor(excess / experience.cost_scale)  # in the advantages' units
         reward = experience.advantages[:, :1]
         # Costs are divided by the reward's spread too, so that `penalty` is on the same scale as a multiplier.
@@ -43,5 +44,4 @@ class P3O(Objective):
         ratio, reward, costs = minibatch.ratio, minibatch.advantages[:, 0], minibatch.advantages[:, 1:]
         # Subtracting the advantage leaves the change since the collect, without this minibatch's own mean.
         change = (-clipped_gain(ratio[:, None], -costs, self.clip_range) - costs).mean(0)
-        self.drift.expect(self._status, change.numpy(force=True) * self._cost_scale)  # the last minibatch's stands
         return self._weight * (change + self._excess).relu().sum() - clipped_gain(ratio, reward, self.clip_range).mean()

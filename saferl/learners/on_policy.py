@@ -1,8 +1,8 @@
 """What the on-policy learners share: advantages for the reward and each cost, and fitting the critics."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,6 +50,12 @@ class Sample(NamedTuple):
     raw: Tensor  # before scaling and clipping, as in a batch's `act`
 
 
+def _at_once(job: Callable[..., Any], *arguments: Any) -> Future:
+    done: Future = Future()
+    done.set_result(job(*arguments))
+    return done
+
+
 def shuffled_parts(inputs: Inputs, count: int, rng: np.random.Generator) -> list[Tensor]:
     """The rows, dealt into up to `count` parts. For networks with a memory, episodes stay whole and in order."""
     if inputs.steps is None:
@@ -88,18 +94,22 @@ class OnPolicyLearner(Stateful, ABC):
         is_first = encoder.needs_data
         if is_first:  # a new policy all but ignores its input, so rescaling that hardly changes how it acted
             encoder.observe(batch.obs)
-        experience, values, targets = self._estimate(batch, status)
+        inputs = encoder(batch.obs, batch.step, batch.get("mask"))
 
         # The critics share nothing with the policy, so the result is the same on one core or two.
-        with ThreadPoolExecutor(1) as second_core:
-            fitting = second_core.submit(self._fit_critic, experience.inputs, values, targets, decay)
-            if not self.use_second_core:
-                fitting.result()
+        with ThreadPoolExecutor(1) as pool:
+            beside: Any = pool.submit if self.use_second_core else _at_once
+            acted = beside(self._recall_actions, batch, inputs)
+            advantages, values, targets = self._estimate(batch, inputs)
+            cost_scale = status.episode_length * self.critic.scale[1:].numpy(force=True)
+            fitting = beside(self._fit_critic, inputs, values, targets, decay)
+            observing = None if is_first else beside(encoder.observe, batch.obs)
+            experience = Experience(inputs, *acted.result(), advantages, cost_scale)
             stats = self.improve(experience, status, decay)
         value_losses, failures = fitting.result()
+        if observing:
+            observing.result()
 
-        if not is_first:
-            encoder.observe(batch.obs)
         self.updates += 1
         entropy = experience.collected_by.entropy().mean().item()
         return stats | {
@@ -111,7 +121,7 @@ class OnPolicyLearner(Stateful, ABC):
     def minibatches(self, inputs: Inputs, stream: int) -> Iterator[Tensor]:
         """The rows of each minibatch, over all passes. The policy and the critics each have their own `stream`."""
         rng = np.random.default_rng([self.shuffle_seed, self.updates, stream])
-        size = self.settings.batch_size or min(max(len(inputs) // 16, 256), 2048)
+        size = self.settings.batch_size or min(max(len(inputs) // 8, 64), 2048)
         for _ in range(self.settings.passes):
             yield from shuffled_parts(inputs, max(round(len(inputs) / size), 1), rng)
 
@@ -128,14 +138,18 @@ class OnPolicyLearner(Stateful, ABC):
         return self.gauge.read(episodes.costs.mean(0)[: self.costs], aim, float(episodes.lengths.mean()))
 
     @torch.no_grad()
-    def _estimate(self, batch: Batch, status: CostStatus) -> tuple[Experience, Tensor, Tensor]:
-        """Return the experience, and the critics' standardised values and targets."""
+    def _recall_actions(self, batch: Batch, inputs: Inputs) -> tuple[Tensor, Distribution, Tensor]:
+        actions, collected_by = self.policy.encoder.tensor(batch.act), self.policy(inputs)
+        return actions, collected_by, collected_by.log_prob(actions)
+
+    @torch.no_grad()
+    def _estimate(self, batch: Batch, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the advantages, and the critics' standardised values and targets."""
         settings, encoder, critic = self.settings, self.policy.encoder, self.critic
         signals, ends = np.column_stack([batch.rew, batch.cost[:, : self.costs]]), episode_ends(batch)
         discounts = np.array([settings.gamma, *[settings.cost_gamma] * self.costs])
         critic.observe(torch.from_numpy(discounted_returns(signals, ends, discounts)).to(self.policy.device))
 
-        inputs = encoder(batch.obs, batch.step, batch.get("mask"))
         values, final_values = self._values(batch, inputs, ends)
         # A time limit is no end of the task, unless the policy is shown the time left.
         final_values[batch.terminated[ends] | (encoder.horizon is not None)] = 0
@@ -143,17 +157,8 @@ class OnPolicyLearner(Stateful, ABC):
             signals, values.numpy(force=True), ends, final_values, discounts, settings.gae_lambda
         )
         advantages = torch.from_numpy(estimates).to(values.device)
-
-        actions, collected_by = encoder.tensor(batch.act), self.policy(inputs)
-        experience = Experience(
-            inputs,
-            actions,
-            collected_by,
-            collected_by.log_prob(actions),
-            advantages=((advantages - advantages.mean(0)) / critic.scale).float(),
-            cost_scale=status.episode_length * critic.scale[1:].numpy(force=True),
-        )
-        return experience, critic.standardize(values), critic.standardize(values + advantages)
+        centred = ((advantages - advantages.mean(0)) / critic.scale).float()
+        return centred, critic.standardize(values), critic.standardize(values + advantages)
 
     def _values(self, batch: Batch, inputs: Inputs, ends: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """The critics' values of each row, and of each episode's final observation."""

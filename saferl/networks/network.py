@@ -11,6 +11,19 @@ from saferl.settings import NetworkSettings
 
 _IMAGE_FEATURES = 64
 _SMALL_SIDE = 6
+_BLOCK = 2048
+
+
+def _in_blocks(module: nn.Module, rows: Tensor) -> Tensor:
+    """A whole collect at once would push its hidden layers out of the processor's cache."""
+    if torch.compiler.is_compiling() or rows.is_cuda or len(rows) <= 2 * _BLOCK:
+        return module(rows)
+    return torch.cat([module(block) for block in rows.split(_BLOCK)])
+
+
+class _Brightness(nn.Module):
+    def forward(self, image: Tensor) -> Tensor:
+        return image.float() / 255
 
 
 def _image_network(channels: int, height: int, width: int) -> nn.Sequential:
@@ -20,7 +33,9 @@ def _image_network(channels: int, height: int, width: int) -> nn.Sequential:
         stride, wider = 2 if max(height, width) > _SMALL_SIDE else 1, 32 if layers else 16
         layers += [nn.Conv2d(channels, wider, 3, stride, padding=1), nn.ReLU()]
         channels, height, width = wider, -(-height // stride), -(-width // stride)
-    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, _IMAGE_FEATURES), nn.ReLU())
+    network = nn.Sequential(
+        _Brightness(), *layers, nn.Flatten(), nn.Linear(channels * height * width, _IMAGE_FEATURES), nn.ReLU()
+    )
     for layer in network:
         if isinstance(layer, nn.Conv2d | nn.Linear):
             nn.init.kaiming_normal_(layer.weight)
@@ -91,7 +106,7 @@ class Network(nn.Module):
         features = self._see(inputs)
         if self.memory is not None:
             features = torch.cat([features, self.memory(features, inputs.steps)], dim=1)
-        return self.core(features if extra is None else torch.cat([features, extra], dim=1))
+        return _in_blocks(self.core, features if extra is None else torch.cat([features, extra], dim=1))
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of n episodes: the outputs, and the memory's next state."""
@@ -104,5 +119,5 @@ class Network(nn.Module):
     def _see(self, inputs: Inputs) -> Tensor:
         if not inputs.images:
             return inputs.features
-        seen = [network(image.float() / 255) for network, image in zip(self.images, inputs.images, strict=True)]
+        seen = [_in_blocks(network, image) for network, image in zip(self.images, inputs.images, strict=True)]
         return torch.cat([inputs.features, *seen], dim=1)

@@ -155,7 +155,9 @@ class Policy(BasePolicy):
         head: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(observation_space, action_space, head or {})
-        self.settings = settings = settings or NetworkSettings()
+        # Only the networks' own: a run's settings hold its environment too, which must not be copied with a policy.
+        own = {name: value for name, value in settings or () if name in NetworkSettings.model_fields}
+        self.settings = settings = NetworkSettings(**own)
         if settings.finite_horizon and horizon is None:
             raise SettingsError("finite_horizon needs a time limit: set max_episode_steps.")
         horizon = horizon if settings.finite_horizon else None

@@ -61,7 +61,7 @@ class OnPolicySettings(GradientSettings):
     gae_lambda: Fraction = setting(0.95, "λ of generalised advantage estimation.")
     passes: Count = setting(4, "Passes over each collect.")
     batch_size: Count | None = setting(
-        None, "Steps in a minibatch. Default: a sixteenth of the collect, within 256 to 2,048."
+        None, "Steps in a minibatch. Default: an eighth of the collect, within 64 to 2,048."
     )
     critic_lr: Positive = setting(2e-3, "Learning rate of the critics.")
     value_clip: Positive | None = setting(

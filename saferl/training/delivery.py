@@ -15,6 +15,7 @@ from saferl.settings import RunSettings
 from saferl.stateful import Stateful
 from saferl.training.evaluation import Evaluation, make_collector, summarize
 
+_MOST_CAUTION = 3.0  # standard errors of a batch: about the luck of the luckiest of a few hundred
 _USUAL_EPISODES = 1000
 _FEWEST_EPISODES = {"native": 200}
 _FEWEST_ELSEWHERE = 10
@@ -89,7 +90,7 @@ class Delivery(Stateful):
         # A batch's cost is noisy, and the best-looking ones were lucky. So each further place on the shortlist
         # asks for a cost further under the aim, and some candidate is likely to hold up in validation.
         pool, self.candidates = [*self.candidates, new], []
-        for caution in np.linspace(0, 1.5, self._settings.shortlist)[: len(pool)]:
+        for caution in np.linspace(0, _MOST_CAUTION, self._settings.shortlist)[: len(pool)]:
             ranks = [rank(c["return"], c["costs"] + caution * c["noise"], aim) for c in pool]
             self.candidates.append(pool.pop(ranks.index(max(ranks))))
         if any(candidate is new for candidate in self.candidates):

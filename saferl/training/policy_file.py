@@ -30,7 +30,7 @@ def save(policy: BasePolicy, path: str | Path) -> None:
         "trained_under": policy.trained_under,
     }
     if isinstance(policy, Policy):
-        settings = policy.settings.model_dump(include=NetworkSettings.model_fields.keys() - {"device"})
+        settings = policy.settings.model_dump(exclude={"device"})
         description["network"] = {"settings": settings, "horizon": policy.encoder.horizon}
     weights = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in policy.state_dict().items()}
     write_atomically(Path(path), safetensors.torch.save(weights, {"saferl": json.dumps(description)}))

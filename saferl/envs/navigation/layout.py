@@ -137,7 +137,7 @@ def lay_out(
             item, place = items[index], places[1 + index]
             _write_pose(item.pose, place[0], place[1], shapes[index].height, place[2])
             _write_pose(item.home, place[0], place[1], shapes[index].height, place[2])
-            item.disturbed = shapes[index].kind == BOX  # it has yet to settle into the floor
+            item.disturbed = shapes[index].kind >= BOX  # a box has yet to settle, and a gremlin to take off
         if rules.count[GOAL]:
             _start_goal(world, items, shapes, rules, not math.isnan(fixed[1 + rules.first[GOAL], 0]))
     return True

@@ -69,6 +69,17 @@ def _follow_path(items: np.ndarray, rules: Any, path: np.ndarray, awake_too: boo
                 item.twist[axis] = path[3 + axis]
 
 
+@njit(cache=True)
+def _disturb_blocked_gremlins(items: np.ndarray, shapes: np.ndarray, rules: Any) -> None:
+    """A gremlin with something on its circle cannot be trusted to follow it. No official layout has one."""
+    for index in range(rules.first[GREMLIN], rules.first[GREMLIN] + rules.count[GREMLIN]):
+        home, sweep = items[index].home, rules.gremlin_travel + math.sqrt(2) * shapes[index].size
+        for other in range(len(items)):
+            if PILLAR <= shapes[other].kind < GREMLIN:
+                gap = norm(items[other].pose[0] - home[0], items[other].pose[1] - home[1], 0.0)
+                items[index].disturbed |= gap < sweep + shapes[other].radius
+
+
 @njit(cache=True, nogil=True)
 def plan(
     worlds: np.ndarray,
@@ -90,23 +101,24 @@ def plan(
         for axis in range(2):
             world.control[axis] = min(max(actions[row, axis], -1.0), 1.0)
         reach = duration * norm(world.qvel[0], world.qvel[1], 0.0) + _REACH_SLACK
-        gremlin_reach = rules.gremlin_travel * (1.0 if world.steps < 30 else duration)
 
+        _disturb_blocked_gremlins(items, shapes, rules)
         any_near = any_disturbed = False
         fastest = 0.0
         for index in range(len(items)):
             item, shape = items[index], shapes[index]
             if shape.kind < PILLAR:
                 continue
-            within = rules.robot_radius + shape.radius + reach + (gremlin_reach if shape.kind == GREMLIN else 0.0)
+            speed = norm(item.twist[0], item.twist[1], 0.0)
+            within = rules.robot_radius + shape.radius + reach + duration * speed
             near = (item.pose[0] - world.qpos[0]) ** 2 + (item.pose[1] - world.qpos[1]) ** 2 < within * within
             item.awake, item.touched = near or item.disturbed, False
             any_near |= near
             if item.disturbed:
                 any_disturbed = True
-                fastest = max(fastest, norm(item.twist[0], item.twist[1], 0.0))
+                fastest = max(fastest, speed)
 
-        if rules.is_point and not any_disturbed and glide(world, items, shapes, rules, substeps, any_near):
+        if rules.is_point and not any_disturbed and glide(world, items, shapes, substeps, any_near):
             casts[row] = DONE
         else:
             # A struck object leaves at up to twice the robot's speed.

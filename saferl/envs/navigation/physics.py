@@ -89,6 +89,7 @@ def _trace_gremlin(task: NavigationTask, timestep: float) -> np.ndarray:
     data = mujoco.MjData(model)
     data.qpos[0] = 100.0  # the robot keeps out of the way
     data.qpos[5] = gremlins.size
+    path[0] = np.inf  # how it leaves the floor depends on its heading, so it joins the path only later
     for step in range(1, task.horizon + 1):
         for _ in range(SUBSTEPS):
             travel = gremlins.travel

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from saferl.envs.navigation.geometry import distance_to_square, level_axis, place_point_frame, squares_overlap
-from saferl.envs.navigation.records import GREMLIN, SUBSTEPS, VASE
+from saferl.envs.navigation.geometry import distance_to_square, level_axis, norm, place_point_frame, squares_overlap
+from saferl.envs.navigation.records import SUBSTEPS, VASE
 
 _RADIUS, _NOSE_OFFSET, _NOSE_HALF = 0.1, 0.1, 0.05
 _SPHERE_MASS, _NOSE_MASS = 4 / 3 * math.pi * _RADIUS**3, (2 * _NOSE_HALF) ** 3
@@ -55,14 +55,12 @@ def _turned(cos: float, sin: float, angle: float) -> tuple[float, float]:
 
 
 @njit(cache=True)
-def _touches(
-    x: float, y: float, cos: float, sin: float, items: np.ndarray, shapes: np.ndarray, gremlin_stride: float
-) -> bool:
+def _touches(x: float, y: float, cos: float, sin: float, items: np.ndarray, shapes: np.ndarray) -> bool:
     for index in range(len(items)):
         item, shape = items[index], shapes[index]
         if not item.awake:
             continue
-        half = shape.half_width + _CLEARANCE + (gremlin_stride if shape.kind == GREMLIN else 0.0)
+        half = shape.half_width + _CLEARANCE + 2 * SUBSTEPS * _TIMESTEP * norm(item.twist[0], item.twist[1], 0.0)
         dx, dy = x - item.pose[0], y - item.pose[1]
         nose_x, nose_y = dx + _NOSE_OFFSET * cos, dy + _NOSE_OFFSET * sin
         if shape.kind >= VASE:
@@ -79,18 +77,16 @@ def _touches(
 
 
 @njit(cache=True)
-def glide(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, substeps: int, any_near: bool) -> bool:
+def glide(world: Any, items: np.ndarray, shapes: np.ndarray, substeps: int, any_near: bool) -> bool:
     """Advance the robot and read its sensors; or, if it might touch an awake item, change nothing."""
     x, y, heading = world.qpos[0], world.qpos[1], world.qpos[2]
     vx, vy, spin = world.qvel[0], world.qvel[1], world.qvel[2]
     thrust = _GEAR * min(max(world.control[0], -_FORCE_LIMIT), _FORCE_LIMIT)
     turn = world.control[1]
     cos, sin = math.cos(heading), math.sin(heading)
-    # In their first steps gremlins spring onto their circles, and then move at `travel` metres a second.
-    stride = rules.gremlin_travel * (1.0 if world.steps < 30 else 1.5 * SUBSTEPS * _TIMESTEP)
 
     for substep in range(substeps + 1):
-        if any_near and _touches(x, y, cos, sin, items, shapes, stride):
+        if any_near and _touches(x, y, cos, sin, items, shapes):
             return False
         if substep < substeps:
             ahead, aside, around = _accelerate(vx * cos + vy * sin, vy * cos - vx * sin, spin, thrust, turn, _TIMESTEP)

@@ -5,10 +5,12 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array, iterate
 
 from saferl.envs.pools.base import Pool
+from saferl.envs.spaces import first_allowed, mask_in
 from saferl.errors import EnvError
 
 
@@ -32,42 +34,46 @@ class GymnasiumVectorPool(Pool):
         self.size, self._envs, self._owned = envs.num_envs, envs, owned
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._seeds_each = isinstance(getattr(envs, "unwrapped", envs), SyncVectorEnv | AsyncVectorEnv)
-        self._actions: list[Any] = []
-        self._asks_masks = self._seeds_each and all(envs.unwrapped.call("has_wrapper_attr", "action_masks"))  # type: ignore[attr-defined]
+        self._inner: Any = getattr(envs, "unwrapped", envs)
+        self._seeds_each = isinstance(self._inner, SyncVectorEnv | AsyncVectorEnv)
+        self._asks_masks = self._seeds_each and all(self._inner.call("has_wrapper_attr", "action_masks"))
+        self._latest: list[tuple[Any, dict[str, Any]]] = []
 
-    def _with_masks(self, infos: dict[str, Any]) -> dict[str, Any]:
-        if not self._asks_masks:
-            return infos
-        return infos | {"action_mask": np.array(self._envs.unwrapped.call("action_masks"))}  # type: ignore[attr-defined]
+    def _read(self, obs: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+        """Each copy's observation and info."""
+        if self._asks_masks:
+            infos = infos | {"action_mask": np.array(self._inner.call("action_masks"))}
+        observations = iterate(self._envs.observation_space, obs)
+        self._latest = [(seen, _info_of(infos, copy)) for copy, seen in enumerate(observations)]
+        return self._latest
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
         by_copy = dict(zip(ids, seeds, strict=True))
         seed: Any = [by_copy.get(copy, seeds[0]) for copy in range(self.size)] if self._seeds_each else seeds[0]
-        obs, infos = self._envs.reset(seed=seed, options=dict(options) if options else None)
-        self._actions, infos = [], self._with_masks(infos)
-        observations = list(iterate(self._envs.observation_space, obs))
-        return [(observations[copy], _info_of(infos, copy)) for copy in ids]
+        latest = self._read(*self._envs.reset(seed=seed, options=dict(options) if options else None))
+        return [latest[copy] for copy in ids]
 
     def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
-        self._actions = self._actions or [actions[0]] * self.size
-        for copy, action in zip(ids, actions, strict=True):
-            self._actions[copy] = action
+        by_copy = dict(zip(ids, actions, strict=True))
+        for idle in set(range(self.size)) - by_copy.keys():
+            mask = None if isinstance(self.action_space, Box) else mask_in(*self._latest[idle])
+            by_copy[idle] = actions[0] if mask is None else first_allowed(self.action_space, mask)
         empty: Any = create_empty_array(self.action_space, self.size)
-        batch = concatenate(self.action_space, self._actions, empty)
+        batch = concatenate(self.action_space, [by_copy[copy] for copy in range(self.size)], empty)
         obs, rewards, terminated, truncated, infos = self._envs.step(batch)
-        infos = self._with_masks(infos)
-        observations, ended, results = (list(iterate(self._envs.observation_space, obs)), terminated | truncated, [])
+
+        latest, ended, results = self._read(obs, infos), terminated | truncated, []
         for copy in ids:
-            seen, info = observations[copy], _info_of(infos, copy)
+            seen, info = latest[copy]
             if ended[copy] and self._mode == AutoresetMode.SAME_STEP:
-                seen, info = info["final_obs"], info.get("final_info", {})
-                if self._asks_masks:  # the copy has moved on, and its last mask is lost
-                    info["action_mask"] = np.ones_like(infos["action_mask"][copy])
+                # The copy has moved on, and can no longer be asked for its last mask.
+                lost = {"action_mask": np.ones_like(info["action_mask"])} if self._asks_masks else {}
+                seen, info = info["final_obs"], info.get("final_info", {}) | lost
             results.append((seen, rewards[copy], terminated[copy], truncated[copy], info))
         if self._mode == AutoresetMode.DISABLED and ended.any():
             results = deepcopy(results)  # the reset may write into the same arrays
-            self._envs.reset(options={"reset_mask": ended})
+            fresh = self._read(*self._envs.reset(options={"reset_mask": ended}))
+            self._latest = [(fresh if ended[copy] else latest)[copy] for copy in range(self.size)]
         return results
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
@@ -18,7 +19,12 @@ _BODY_FIELDS = ("cinert", "cvel", "qfrc_actuator")
 
 
 def build_model(task: VelocityTask) -> mujoco.MjModel:
-    model = mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / task.model))
+    document = ElementTree.fromstring((files("gymnasium") / "envs/mujoco/assets" / task.model).read_bytes())
+    total_mass = next(document.iter("compiler")).attrib.pop("settotalmass", None)  # MuJoCo has deprecated it
+    model = mujoco.MjModel.from_xml_string(ElementTree.tostring(document, encoding="unicode"))
+    if total_mass:
+        mujoco.mj_setTotalmass(model, float(total_mass))
+        mujoco.mj_setConst(model, mujoco.MjData(model))
     # Two geoms' contact margins now add up, where MuJoCo 2.3.3 took the larger. In these models they are equal.
     model.geom_margin[:] /= 2
     return model
@@ -30,6 +36,7 @@ class VelocityEnv(BatchedEnv):
 
     def __init__(self, task: VelocityTask, num_envs: int, keys: Sequence[str] | None, threads: int) -> None:
         self.task, self.name, self.horizon, self.num_envs = task, task.name, task.horizon, num_envs
+        self._arguments = task, num_envs, keys, threads
         self.keys = _FIELDS if keys is None else tuple(keys)
         self._columns = signal_columns(task.name, self.keys, _FIELDS)
         self._model = model = build_model(task)
@@ -46,6 +53,13 @@ class VelocityEnv(BatchedEnv):
         size = self.reset(np.array([0]), np.array([0])).shape[1:]
         self.observation_space = Box(-np.inf, np.inf, size, np.float64)
         self.action_space = Box(*model.actuator_ctrlrange.T.astype(np.float32))
+
+    def __getstate__(self) -> tuple:
+        return self._arguments, self._simulations.batch.state, self._steps, self._positions
+
+    def __setstate__(self, state: tuple) -> None:
+        VelocityEnv.__init__(self, *state[0])
+        self._simulations.batch.state[:], self._steps, self._positions = state[1:]
 
     def largest_step_cost(self, key: str) -> float | None:
         return 1.0 if key == "cost" else None

@@ -1,0 +1,42 @@
+"""What the benchmarks share."""
+
+import os
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from saferl.envs.official.install import official_python
+
+_OFFICIAL = """
+import sys, time, numpy, safety_gymnasium
+env, rng, steps, seconds = safety_gymnasium.make(sys.argv[1]), numpy.random.default_rng(0), 0, 0.0
+while seconds < float(sys.argv[2]):
+    env.reset(seed=steps)
+    actions, started = rng.uniform(env.action_space.low, env.action_space.high, (1000, *env.action_space.shape)), time.perf_counter()
+    for action in actions:
+        steps += 1
+        if any(env.step(action)[3:5]):
+            break
+    seconds += time.perf_counter() - started
+print(steps / seconds)
+"""
+
+
+def official_steps_per_second(task: str, seconds: float) -> float:
+    """The unchanged package in one process, under random actions, with resets left out."""
+    command = [official_python(), "-c", _OFFICIAL, task, str(seconds)]
+    return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+class Usage(NamedTuple):
+    seconds: float
+    gigabytes: float  # the peak resident memory
+
+
+def run_python(*arguments: str) -> Usage:
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, arguments
+    return Usage(time.perf_counter() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
