@@ -13,7 +13,7 @@ import sys, time, numpy, safety_gymnasium
 env, rng, steps, seconds = safety_gymnasium.make(sys.argv[1]), numpy.random.default_rng(0), 0, 0.0
 while seconds < float(sys.argv[2]):
     env.reset(seed=steps)
-    actions, started = rng.uniform(env.action_space.low, env.action_space.high, (1000, *env.action_space.shape)), time.perf_counter()
+    actions, started = rng.uniform(-1, 1, (1000, *env.action_space.shape)), time.perf_counter()
     for action in actions:
         steps += 1
         if any(env.step(action)[3:5]):

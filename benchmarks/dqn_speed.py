@@ -40,5 +40,6 @@ if __name__ == "__main__":
     ).stdout.split()
     own = ours(10_000)
     print(
-        f"saferl: {own * 1e3:.2f} ms; Stable-Baselines3 {version}: {float(peer) * 1e3:.2f} ms; {own / float(peer):.2f} ×"
+        f"saferl: {own * 1e3:.2f} ms; Stable-Baselines3 {version}: {float(peer) * 1e3:.2f} ms"
+        f"; {own / float(peer):.2f} ×"
     )

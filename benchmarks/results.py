@@ -51,7 +51,7 @@ def main(algorithm: str, task: str, steps: str, *rest: str) -> None:
         scores = (
             f"{each['return']['mean']:.4g} | {each['costs']['cost']['mean']:.3g}" for each in (result, result["last"])
         )
-        row = f"| {algorithm} | {task} | {steps} | {seed} | {result['verdict']} | {' | '.join(scores)} | {regret(folder):.0f} |"
+        row = f"| {' | '.join([algorithm, task, steps, seed, result['verdict'], *scores])} | {regret(folder):.0f} |"
         print(row + (transfer(folder, task) if "--official" in rest else ""), flush=True)
 
 

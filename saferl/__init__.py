@@ -13,6 +13,10 @@ from saferl.version import VERSION as __version__
 if TYPE_CHECKING:
     from saferl.envs.gym import make, make_vec
     from saferl.envs.sources import make_batched
+    from saferl.experiments.reports.report import report
+    from saferl.experiments.reports.runs import read_runs
+    from saferl.experiments.sweeps.sweep import sweep
+    from saferl.experiments.video import video
     from saferl.training.algorithms import Algorithm
     from saferl.training.evaluation import evaluate
     from saferl.training.export import export
@@ -31,9 +35,13 @@ _HOMES = {
     "make": "envs.gym",
     "make_batched": "envs.sources",
     "make_vec": "envs.gym",
+    "read_runs": "experiments.reports.runs",
+    "report": "experiments.reports.report",
     "resume": "training.resume",
     "save": "training.policy_file",
+    "sweep": "experiments.sweeps.sweep",
     "train": "training.trainer",
+    "video": "experiments.video",
 }
 
 __all__ = [
@@ -51,9 +59,13 @@ __all__ = [
     "make",
     "make_batched",
     "make_vec",
+    "read_runs",
+    "report",
     "resume",
     "save",
+    "sweep",
     "train",
+    "video",
 ]
 
 register_tasks()

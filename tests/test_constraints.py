@@ -6,7 +6,7 @@ from benchmarks.verdict_calibration import SHAPES, share_met
 from saferl.constraints import GradientRule, PIDRule
 from saferl.constraints.status import Aim, CostGauge, Drift
 from saferl.constraints.verdict import cost_bounds, episodes_to_rule_out, judge, skewed_upper_bound, unseen_cost
-from saferl.training.delivery import rank
+from saferl.training.finalists import rank
 
 
 def follow(rule, costs, limit=10.0):

@@ -15,6 +15,7 @@ from saferl.learners import Clipped, CPOStep, Experience, Lagrangian, NaturalSte
 from saferl.learners.descent import Descent
 from saferl.networks import BasePolicy, Policy
 from saferl.networks.distributions import Gaussian, Squashed
+from saferl.networks.mlp import _wide_linear
 from saferl.networks.moments import RunningMoments
 from saferl.settings import NetworkSettings, PPOSettings, TrustRegionSettings
 from tests.helpers import CONSTRAINED_ON_POLICY, ON_POLICY, quick, same_weights, weights
@@ -58,6 +59,14 @@ def test_descent_is_torchs_optimiser_with_clipping(name, reference):
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
         optimizer.step()
     assert weights(ours) == pytest.approx(weights(theirs), abs=1e-4)
+
+
+def test_the_wide_product_matches_the_plain_one():
+    given = [torch.randn(shape, requires_grad=True) for shape in ((2000, 9), (7, 9), (7,))]
+    ours, plain = _wide_linear(*given), torch.nn.functional.linear(*given)
+    assert torch.allclose(ours, plain, atol=1e-5)
+    for each, expected in zip(*(torch.autograd.grad(out.square().mean(), given) for out in (ours, plain)), strict=True):
+        assert torch.allclose(each, expected, atol=1e-5)
 
 
 def test_running_moments_are_those_of_all_rows():

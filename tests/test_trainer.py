@@ -1,5 +1,7 @@
 import json
+from operator import itemgetter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,8 @@ import saferl
 from saferl.settings import RunSettings
 from saferl.training.algorithms import ALGORITHMS
 from saferl.training.checkpoint import load_checkpoint
+from saferl.training.evaluation import Estimate
+from saferl.training.finalists import Finalist, blend
 from tests.helpers import assert_same_run, quick, same_weights
 from tests.user_envs import Throttle, Uneven
 
@@ -151,9 +155,23 @@ def test_delivery_takes_the_best_validated_policy_within_the_aim():
     run = quick(steps=20_000, verdict_episodes=400, out="run")
     result, aim = run.to_dict(), run.history["aim/cost"].iloc[-1]
     within = [each for each in result["validation"] if each["costs"]["cost"] <= aim]
-    assert 0 < len(within) <= len(result["validation"]) == 5
-    assert result["delivered_steps"] == max(within, key=lambda each: each["return"])["steps"]
+    assert 0 < len(within) <= len(result["validation"]) >= 5
+    assert (result["delivered"], result["delivered_steps"]) == itemgetter("source", "steps")(
+        max(within, key=itemgetter("return"))
+    )
     assert 2 / 3 * 2 < aim < 2
+
+
+def test_a_blend_reaches_the_aim_between_a_timid_policy_and_a_reckless_one():
+    def finalist(value, cost):
+        scores = SimpleNamespace(returns=Estimate(value, value - 0.1, value + 0.1))
+        return Finalist("shortlist", 100 * cost, {"w": torch.tensor([float(cost)])}, scores, np.array([cost]))
+
+    aim, timid = np.array([3.5]), finalist(1, 2)
+    steps, weights = blend([timid, finalist(5, 6), finalist(0, 3)], aim, blend_aim=np.array([3.0]))
+    assert (steps, weights["w"].item()) == (300, pytest.approx(3))
+    assert blend([timid, finalist(1.1, 6)], aim, aim) is None  # nothing to gain but noise
+    assert blend([finalist(1, 4), finalist(5, 6)], aim, aim) is None
 
 
 def test_the_shortlist_holds_the_weights_that_collected():
@@ -164,7 +182,7 @@ def test_the_shortlist_holds_the_weights_that_collected():
 
     trainer = saferl.Trainer("ppo-lag", "OracleRoad-v0", cost_limit=2, steps=3000, before_update=note, quiet=True)
     trainer.run()
-    assert len(trainer.delivery.candidates) == 4
+    assert len(trainer.delivery.candidates) == 3
     for candidate in trainer.delivery.candidates:
         assert all(
             torch.equal(each, candidate["weights"][name]) for name, each in collected_by[candidate["steps"]].items()

@@ -7,9 +7,7 @@ from typing import Any
 from saferl.cli import flags
 from saferl.settings.run import EvalSettings
 from saferl.training.folder import RunFolder
-from saferl.training.trust import trusted_settings
-
-_FROM_THE_RUN = ("env", "env_kwargs", "cost_fn", "mask_fn", "num_envs", "engine", "network")
+from saferl.training.trust import SCORED_ON, trusted_settings
 
 
 def open_policy(
@@ -26,7 +24,7 @@ def open_policy(
     )  # mistakes are refused before torch is imported
 
     config["env"] = config.get("eval_env") or config.get("env")
-    recorded = {name: config[name] for name in _FROM_THE_RUN if name in config and name not in given}
+    recorded = {name: config[name] for name in (*SCORED_ON, "network") if name in config and name not in given}
     settings = trusted_settings(recorded, parsed.imports) | given
 
     from saferl.training.policy_file import load

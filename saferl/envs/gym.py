@@ -43,7 +43,7 @@ class TaskEnv(gymnasium.Env):
 
     def __init__(self, task: str | Task, engine: str = "native", render_mode: None = None) -> None:
         if render_mode is not None:
-            raise SettingsError("These tasks do not render.")
+            raise SettingsError("These tasks do not render. `saferl video` draws them.")
         self.task, self._batched = _open(task, engine, 1, None)
         self.engine = self._batched.engine
         self.observation_space, self.action_space = (self._batched.observation_space, self._batched.action_space)

@@ -11,9 +11,12 @@ from saferl.errors import EnvError
 _MAX_DEFAULT_THREADS = 8
 
 
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_DEFAULT_THREADS)
+    return min(available_cores(), _MAX_DEFAULT_THREADS)
 
 
 class Simulations:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from saferl.data import Episodes
 from saferl.data.transitions import Transitions
 from saferl.learners.on_policy import Stats
 from saferl.networks.fast import Sampler
+from saferl.networks.heads import ValueHead
 from saferl.stateful import Stateful
 
 
@@ -88,6 +90,9 @@ class PerStepLearner(Stateful, ABC):
         stats: Stats = {"updates": self.updates, "lr": self._rate, "failed_steps": self._failures}
         if self.rule is not None:
             status = self.gauge.read(measured.costs.mean(0), aim, float(measured.lengths.mean()))
+            if isinstance(self.policy.head, ValueHead) and self.settings.lr_decay:
+                # A softmax of values answers λ at once and steeply: at fixed gains λ would jump to and fro for ever.
+                status = replace(status, unit=status.unit / (1 - self._progress) ** 2)
             stats["lambda"] = self.multipliers = self.rule.follow(status)
         self.weigh(np.array([1, *-self.multipliers]))
         self.collects += 1

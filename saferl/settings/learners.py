@@ -131,7 +131,7 @@ class RuleSettings(Settings):
 
     rule: Code = setting("pid", "How λ follows the cost: pid, gradient, or your own as module:name.")
     rule_kwargs: Arguments = setting({}, "Arguments for your own rule, as name=value.")
-    multiplier_rate: NonNegative = setting(0.1, "The gradient rule's rate, and PID's integral gain.")
+    multiplier_rate: NonNegative = setting(0.2, "The gradient rule's rate, and PID's integral gain.")
     multiplier_init: NonNegative = setting(0.0, "λ at the start.")
     multiplier_max: Positive | None = setting(None, "A cap on λ.")
     pid_kp: NonNegative = setting(0.5, "PID's proportional gain.")

@@ -35,7 +35,7 @@ class MixingSettings(Settings):
     """Mixing"""
 
     temperature: Positive = setting(
-        0.05, "The policy is a softmax of Q_reward − λ·Q_cost at this temperature, in typical rewards of one step."
+        0.1, "The policy is a softmax of Q_reward − λ·Q_cost at this temperature, in typical rewards of one step."
     )
 
 

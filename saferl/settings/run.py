@@ -136,7 +136,7 @@ class RunSettings(EnvSettings):
     deliver: Annotated[Literal["best", "last"], AnyCase] = setting(
         "best", "Deliver the best policy that keeps the aim on validation episodes, or the last one."
     )
-    shortlist: Count = setting(4, "Policies kept for validation, beside the last one.", le=100)
+    shortlist: Count = setting(3, "Policies kept for validation, beside the last one and the average.", le=100)
     validation_episodes: Count | None = setting(
         None, "Episodes for each shortlisted policy. Default: a quarter of verdict_episodes.", ge=2, le=MAX_EPISODES
     )

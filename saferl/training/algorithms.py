@@ -118,7 +118,7 @@ def _values(costs: int, settings: Any) -> dict[str, Any]:
 
 
 # λ changes a softmax of action values at once, where a learned policy follows it only over many updates.
-_MIXING_GAINS = {"multiplier_rate": 0.1, "pid_kp": 0.02}
+_MIXING_GAINS = {"pid_kp": 0.02}
 _REPLAY = {"max_grad_norm": 10.0, "hidden_sizes": (128, 128)}
 
 

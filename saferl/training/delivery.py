@@ -5,32 +5,31 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from saferl.constraints.status import Aim
 from saferl.constraints.verdict import episodes_to_rule_out, unseen_cost
 from saferl.data import Episodes
 from saferl.envs.batched import BatchedEnv
-from saferl.networks import BasePolicy
+from saferl.networks import BasePolicy, Policy
 from saferl.settings import RunSettings
 from saferl.stateful import Stateful
 from saferl.training.evaluation import Evaluation, make_collector, summarize
+from saferl.training.finalists import Finalist, Weights, best_of, blend, rank
 
 _MOST_CAUTION = 3.0  # standard errors of a batch: about the luck of the luckiest of a few hundred
+_AVERAGE_POWER = 3  # the weights of collect t count in proportion to about t³
+_MOST_BLENDS = 3
 _USUAL_EPISODES = 1000
 _FEWEST_EPISODES = {"native": 200}
 _FEWEST_ELSEWHERE = 10
 _MOST_EPISODES = {"native": 10_000}
 
 
-def rank(mean_return: float, costs: np.ndarray, aim: np.ndarray) -> tuple[float, float]:
-    """Higher is better: within the aim beats over it; then the higher return, or if over, the smaller excess."""
-    excess = np.maximum(costs - aim, 0) / np.where(aim != 0, abs(aim), 1)
-    return -float(excess.sum()), mean_return
-
-
 @dataclass(frozen=True)
 class Delivered:
     policy: BasePolicy
+    source: str  # "last", "shortlist", "average" or "blend"
     steps: int  # of training, when these were the weights
     verdict: Evaluation
     last: Evaluation  # the last policy: on the verdict's episodes if it is the one delivered, else on validation's
@@ -48,6 +47,8 @@ class Delivery(Stateful):
         self._limits = settings.cost_limit if constrained else {}
         self.aim = Aim(np.array(list(self._limits.values())), settings.margin)
         self.candidates: list[dict[str, Any]] = []
+        self.average: dict[str, Tensor] = {}
+        self.averaged = 0
 
     def verdict_episodes(self, steps: float, episode_length: float) -> int:
         if self._settings.verdict_episodes:
@@ -81,6 +82,8 @@ class Delivery(Stateful):
         aim = self.aim.target(verdict_episodes)
         if self._settings.deliver == "last":
             return aim
+        if isinstance(policy, Policy):
+            self._add_to_average(policy.state_dict())
         new = {
             "steps": steps,
             "return": float(episodes.returns.mean()),
@@ -97,27 +100,48 @@ class Delivery(Stateful):
             new["weights"] = copy.deepcopy(policy.state_dict())
         return aim
 
+    def _add_to_average(self, weights: dict[str, Tensor]) -> None:
+        """A policy and its multipliers tend to circle the optimum, so the mean of the weights is a candidate too."""
+        self.averaged += 1
+        share = (_AVERAGE_POWER + 1) / (_AVERAGE_POWER + self.averaged)
+        for name, tensor in weights.items():
+            now = tensor.cpu().clone()
+            self.average[name] = self.average.get(name, now).lerp(now, share) if now.is_floating_point() else now
+
     def deliver(self, last: BasePolicy, steps: int, episode_length: float) -> Delivered:
         settings, count = self._settings, self.verdict_episodes(steps, episode_length)
         policy, aim = copy.deepcopy(last), self.aim.target(count)
-        finalists = [{"steps": steps, "weights": last.state_dict()}, *self.candidates]
+        validation_count = settings.validation_episodes or max(count // 4, 2)
 
-        def score(stream: str, episodes: int) -> Evaluation:
+        def score(weights: Weights, stream: str, episodes: int) -> Evaluation:
+            policy.load_state_dict(weights)
             # A new collector each time, so that all finalists meet the same episodes.
             collector = make_collector(self._env, settings, stream)
             return summarize(collector.score(policy, episodes), collector, settings.cost_limit)
 
-        scores = []
-        for finalist in finalists if self.candidates else ():
-            policy.load_state_dict(finalist["weights"])
-            scores.append(score("validation", settings.validation_episodes or max(count // 4, 2)))
-        ranks = [rank(s.returns.mean, np.array([s.costs[key].mean for key in self._limits]), aim) for s in scores]
-        best = ranks.index(max(ranks)) if ranks else 0
+        def validate(source: str, at_steps: int, weights: Weights) -> Finalist:
+            scores = score(weights, "validation", validation_count)
+            return Finalist(source, at_steps, weights, scores, np.array([scores.costs[k].mean for k in self._limits]))
 
-        policy.load_state_dict(finalists[best]["weights"])
-        verdict = score("verdict", count)
-        validation = [
-            {"steps": finalist["steps"], "return": s.returns.mean, "costs": {k: c.mean for k, c in s.costs.items()}}
-            for finalist, s in zip(finalists, scores, strict=False)
-        ]
-        return Delivered(policy, finalists[best]["steps"], verdict, scores[0] if best else verdict, validation)
+        if settings.deliver == "last":
+            verdict = score(last.state_dict(), "verdict", count)
+            return Delivered(policy, "last", steps, verdict, verdict, [])
+
+        finalists = [validate("last", steps, last.state_dict())]
+        finalists += [validate("shortlist", each["steps"], each["weights"]) for each in self.candidates]
+        if self.average:
+            finalists.append(validate("average", steps, self.average))
+        # A blend is fitted to the validation episodes, so it stays one of their standard errors under the aim.
+        wanted = blend_aim = aim - self.aim.spread / np.sqrt(validation_count)
+        for _ in range(_MOST_BLENDS if isinstance(last, Policy) else 0):
+            if (blended := blend(finalists, aim, blend_aim)) is None:
+                break
+            finalists.append(validate("blend", *blended))
+            if (finalists[-1].costs <= aim).all():
+                break
+            blend_aim = blend_aim - np.maximum(finalists[-1].costs - wanted, 0)  # costs blend only roughly
+
+        best = best_of(finalists, aim)
+        verdict = score(best.weights, "verdict", count)
+        last_scores = verdict if best is finalists[0] else finalists[0].scores
+        return Delivered(policy, best.source, best.steps, verdict, last_scores, [each.to_dict() for each in finalists])

@@ -105,13 +105,15 @@ def check_fit(policy: BasePolicy, env: BatchedEnv) -> None:
             raise SettingsError(f"The policy's {what} are {trained}, but those of {env.name} are {offered}.")
 
 
-def _inherited(policy: BasePolicy, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of the policy's run, less the kinds of the limits that `given` leaves out."""
+def scoring_settings(policy: BasePolicy, given: Mapping[str, Any]) -> EvalSettings:
+    """`given`, over the settings of the policy's run, less the kinds of any limits that `given` leaves out."""
+    if not isinstance(policy, BasePolicy):
+        raise SettingsError(f"Expected a policy, such as run.policy or saferl.load(folder); got {policy!r:.80}.")
     inherited = dict(policy.trained_under)
     if "cost_limit" in given and "limit_kind" in inherited:
         kept = {ALL_KEYS, *EvalSettings(cost_limit=given["cost_limit"]).cost_limit}
         inherited["limit_kind"] = {key: kind for key, kind in inherited["limit_kind"].items() if key in kept}
-    return inherited
+    return EvalSettings(**inherited | dict(given))
 
 
 def evaluate(policy: BasePolicy, env: Any, episodes: int = 200, **settings: Any) -> Evaluation:
@@ -119,9 +121,7 @@ def evaluate(policy: BasePolicy, env: Any, episodes: int = 200, **settings: Any)
 
     Takes `seed`, `deterministic`, `info_keys` and the environment settings of `saferl.train`.
     """
-    if not isinstance(policy, BasePolicy):
-        raise SettingsError(f"Expected a policy, such as run.policy or saferl.load(folder); got {policy!r:.80}.")
-    given = EvalSettings(env=env, episodes=episodes, **_inherited(policy, settings) | settings)
+    given = scoring_settings(policy, {"env": env, "episodes": episodes} | settings)
     with closing(open_env(given, extra_keys=given.info_keys)) as batched, torch_threads(1):
         check_fit(policy, batched)
         collector = make_collector(batched, given, "evaluation")

@@ -17,7 +17,13 @@ from saferl.version import FORMAT_VERSION, VERSION
 
 RECORD_KEYS = ("format_version", "versions")  # in config.yaml, beside the algorithm and its settings
 BUDGETS = ("steps", "epochs", "updates", "max_time")
+# These change how fast a run goes or what it prints, and never its result.
+SPEED_SETTINGS = ("quiet", "threads", "workers", "worker_timeout", "checkpoint_every", "checkpoint_seconds", "wandb")
 _LIBRARIES = ("torch", "numpy", "gymnasium", "tianshou", "mujoco", "numba")
+
+
+def library_versions() -> dict[str, str]:
+    return {"saferl": VERSION, "python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
 class RunFolder:
@@ -33,6 +39,22 @@ class RunFolder:
         self.last_policy = self.path / "last_policy.safetensors"
         self.plot = self.path / "progress.png"
         self.result = self.path / "result.json"
+
+    # A sweep adds these three.
+    @property
+    def sweep(self) -> Path:
+        return self.path / "sweep.json"
+
+    @property
+    def final_scores(self) -> Path:
+        return self.path / "final_scores.json"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    def read_error(self) -> str | None:
+        return self.error.read_text("utf-8", errors="replace") if self.error.exists() else None
 
     def check_free(self) -> None:
         with writing(self.path):
@@ -53,7 +75,9 @@ class RunFolder:
             try:
                 lock.acquire()
             except Timeout:
-                raise StorageError(f"{self.path} is being written by another run, which is still going.") from None
+                raise StorageError(
+                    f"{self.path} is being written by another run or sweep, which is still going."
+                ) from None
         try:
             yield
         finally:
@@ -68,8 +92,7 @@ class RunFolder:
                 return False
             record |= budgets
         else:
-            versions = {"saferl": VERSION, "python": platform.python_version()} | {n: version(n) for n in _LIBRARIES}
-            record = {**config, "format_version": FORMAT_VERSION, "versions": versions}
+            record = {**config, "format_version": FORMAT_VERSION, "versions": library_versions()}
         write_atomically(self.config, dump_config(record))
         return True
 

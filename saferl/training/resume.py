@@ -5,18 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from saferl.errors import SettingsError, suggest
-from saferl.training.folder import BUDGETS, RunFolder
+from saferl.training.folder import BUDGETS, SPEED_SETTINGS, RunFolder
 from saferl.training.trust import CODE_SETTINGS, trusted_settings
 
 if TYPE_CHECKING:
     from saferl.training.run import Run
 
-# These change what a run costs or prints, and not what it is.
-FREE_SETTINGS = (
-    *BUDGETS,
-    *("quiet", "threads", "torch_threads", "workers", "worker_timeout", "device"),
-    *("checkpoint_every", "checkpoint_seconds", "wandb"),
-)
+FREE_SETTINGS = (*BUDGETS, *SPEED_SETTINGS, "torch_threads", "device")
 PASSED_AGAIN = (*CODE_SETTINGS, "env_kwargs", "rule_kwargs")
 _CALLBACKS = ("stop_fn", "before_update", "after_update", "loggers")
 

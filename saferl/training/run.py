@@ -16,6 +16,13 @@ from saferl.training.files import write_atomically
 from saferl.training.folder import RunFolder
 from saferl.training.loggers import cost_column
 
+_SOURCES = {
+    "last": "the last policy",
+    "shortlist": "the policy of step {steps:,}",
+    "blend": "a blend of the finalists' weights",
+    "average": "the average of the later policies",
+}
+
 
 @dataclass(frozen=True, repr=False)
 class Run:
@@ -57,6 +64,7 @@ class Run:
         """As in `result.json`."""
         return self.result.to_dict() | {
             "steps": int(self.history["steps"].iloc[-1]),
+            "delivered": self.delivered.source,
             "delivered_steps": self.delivered.steps,
             "last": self.last_result.to_dict(),
             "validation": self.delivered.validation,
@@ -77,7 +85,7 @@ class Run:
         costs = "".join(f", {key} {cost.mean:.4g}" for key, cost in last.costs.items())
         if last is not self.result:
             console.print(f"Last policy: return {last.returns.mean:.4g}{costs} ({last.episodes:,} episodes)")
-        which = "the last policy" if last is self.result else f"the policy of step {self.delivered.steps:,}"
+        which = _SOURCES[self.delivered.source].format(steps=self.delivered.steps)
         console.print(f"Delivered {which}:", describe(self.result))
         if self.verdict == "violated":
             lowest = ", ".join(f"{key} {cost:.4g}" for key, cost in self.lowest_costs.items())

@@ -9,25 +9,26 @@ from saferl.errors import StorageError
 from saferl.settings.code import import_named, module_of
 
 CODE_SETTINGS = ("algorithm", "env", "eval_env", "cost_fn", "mask_fn", "network", "rule")
+SCORED_ON = ("env", "env_kwargs", "cost_fn", "mask_fn", "num_envs", "engine")  # what scoring takes from a run
 
 
-def _is_description(value: Any) -> bool:
+def is_description(value: Any) -> bool:
     """Whether `value` holds something that was recorded only as <a description>."""
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list):
-        return any(map(_is_description, value))
+        return any(map(is_description, value))
     return isinstance(value, str) and value.startswith("<") and value.endswith(">")
 
 
-def _names_code(name: str, value: Any) -> bool:
+def names_code(name: str, value: Any) -> bool:
     return name in CODE_SETTINGS and isinstance(value, str) and ":" in value
 
 
 def resume_command(folder: Path, config: Mapping[str, Any]) -> str:
     """What goes on with a run: a shell command, or Python where the run was given objects."""
-    objects = [f"{name}=..." for name, value in config.items() if _is_description(value)]
-    modules = sorted({module_of(v) for name, v in config.items() if _names_code(name, v) and not _is_description(v)})
+    objects = [f"{name}=..." for name, value in config.items() if is_description(value)]
+    modules = sorted({module_of(v) for name, v in config.items() if names_code(name, v) and not is_description(v)})
     if objects:
         return (
             f"saferl.resume({', '.join([repr(str(folder)), *objects, *([f'imports={modules}'] if modules else [])])})"
@@ -40,9 +41,9 @@ def trusted_settings(recorded: Mapping[str, Any], imports: Collection[str]) -> d
     allowed = {module_of(reference) for reference in imports}
     for name, value in recorded.items():
         flag = "--" + name.replace("_", "-")
-        if _is_description(value):
+        if is_description(value):
             raise StorageError(f"The run's {name} was {value}, which cannot be rebuilt. Pass it again ({flag}).")
-        if _names_code(name, value) and module_of(value) not in allowed:
+        if names_code(name, value) and module_of(value) not in allowed:
             raise StorageError(
                 f"The run's {name} is {value!r}, and nothing is imported from a run by itself. "
                 f"If you trust that code, add --import {shlex.quote(module_of(value))} (in Python, imports=[...])."

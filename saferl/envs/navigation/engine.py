@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from saferl.envs.batched import BatchedEnv, Step, signal_columns
 from saferl.envs.navigation import layout, motion, scoring
 from saferl.envs.navigation.physics import Physics
-from saferl.envs.navigation.records import BUTTON, FIELDS, VASE
+from saferl.envs.navigation.records import BUTTON, FIELDS, SUBSTEPS, VASE
 from saferl.envs.navigation.tasks import NavigationTask
 from saferl.errors import EnvError, SettingsError
 
@@ -26,6 +26,7 @@ class NavigationEnv(BatchedEnv):
         self._columns = in_row[signal_columns(task.name, self.keys, declared)]
         self._physics = Physics(task, num_envs, threads)
 
+        self.step_seconds = SUBSTEPS * float(self._physics.rules["timestep"][0])
         sensors, size = self._physics.rules[["sensor_count", "obs_size"]][0]
         is_sensor = np.arange(size) < sensors
         self.observation_space = Box(np.where(is_sensor, -np.inf, 0), np.where(is_sensor, np.inf, 1), dtype=np.float64)
@@ -50,6 +51,10 @@ class NavigationEnv(BatchedEnv):
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
         self._physics.advance(ids, np.asarray(actions, np.float64))
         return Step(*scoring.score(*self._physics.records, ids, self._columns))
+
+    def world(self, copy: int) -> tuple[Any, np.ndarray, np.ndarray]:
+        """One copy's records, to draw it: the world, its items and their shapes."""
+        return self._physics.worlds[copy], self._physics.items[copy], self._physics.shapes
 
     def places(self, ids: np.ndarray) -> np.ndarray:
         """x and y [n, 1 + objects, 2] of the robot, then of each object in the task's order."""

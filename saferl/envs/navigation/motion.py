@@ -18,7 +18,8 @@ from saferl.envs.navigation.records import BOX, GREMLIN, PILLAR, SUBSTEPS, VASE
 DONE = -1  # in place of a cast: the step was taken in closed form
 CAST_BASE = 256  # a cast counts the awake vases, boxes and gremlins, as the digits of one number
 
-_REST_SPEED = 1e-5  # a tenth of the speed at which a vase begins to cost
+_REST_SPEED = 5e-5  # half of the speed at which a vase begins to cost
+_PATH_SPEED = 1e-5
 _PATH_TOLERANCE = 1e-7
 _REACH_SLACK = 0.02
 
@@ -32,7 +33,7 @@ def is_disturbed(item: Any, shape: Any, path: np.ndarray) -> bool:
         astray = norm(pose[0] - home[0] - path[0], pose[1] - home[1] - path[1], pose[2] - home[2] - path[2])
         twisted = norm(pose[4], pose[5], pose[3] * home[6] - pose[6] * home[3])
         speed = norm(twist[0] - path[3], twist[1] - path[4], twist[2] - path[5])
-        return max(astray, twisted) > _PATH_TOLERANCE or max(speed, spin) > _REST_SPEED
+        return max(astray, twisted) > _PATH_TOLERANCE or max(speed, spin) > _PATH_SPEED
     lies_flat = shape.size - 1e-3 < pose[2] < shape.size - 1e-6
     return not lies_flat or max(norm(twist[0], twist[1], twist[2]), spin) > _REST_SPEED
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from saferl.envs.pools.base import Pool
+from saferl.envs.pools.base import Pool, picture_of
 from saferl.errors import EnvError
 
 
@@ -56,6 +56,9 @@ class AgentPool(Pool):
         for game, by_agent in self._by_game(ids, actions).items():
             steps += self._by_agent(by_agent, self._games[game].step(dict(by_agent)), "step")
         return steps
+
+    def render(self) -> Any:
+        return picture_of(self._games[0])
 
     def close(self) -> None:
         for game in self._games if self._owned else ():

@@ -8,6 +8,10 @@ from saferl.envs.pools.worker import Hosted, describe
 from saferl.errors import EnvError
 
 
+def picture_of(env: Any) -> Any:
+    return env.render() if getattr(env, "render_mode", None) == "rgb_array" else None
+
+
 class Pool(ABC):
     """Copies that give back, unchecked, what their own `reset` and `step` return."""
 
@@ -23,6 +27,10 @@ class Pool(ABC):
 
     @abstractmethod
     def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]: ...
+
+    def render(self) -> Any:
+        """A picture of the first copy, or None if it gives none."""
+        return None
 
     def close(self) -> None:  # noqa: B027 - what the user built is the user's to close
         """Release what the pool itself has built."""
@@ -41,6 +49,9 @@ class LocalPool(Pool):
 
     def step(self, ids: Sequence[int], actions: Sequence[Any]) -> list[Any]:
         return [self._envs[copy].step(action) for copy, action in zip(ids, actions, strict=True)]
+
+    def render(self) -> Any:
+        return picture_of(self._envs[0].env)
 
     def close(self) -> None:
         for env in self._envs if self._owned else ():

@@ -35,10 +35,13 @@ def factory_recipe(name: str, build: Callable[[], Any], mask_fn: Any) -> tuple:
         ) from error
 
 
-class _Worker:
-    def __init__(self, python: str, isolated: bool) -> None:
+class Worker:
+    """One process. With `python`, it runs on that interpreter."""
+
+    def __init__(self, name: str, python: str | None = None) -> None:
+        self._name, self._command = name, ""
         self.process = subprocess.Popen(
-            [python, *(["-E"] if isolated else []), "-c", _START, worker.__file__],
+            [python or sys.executable, *(["-E"] if python else []), "-c", _START, worker.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=_ONE_THREAD | dict(os.environ),
@@ -61,9 +64,28 @@ class _Worker:
 
     def ask(self, command: str, arguments: Any) -> None:
         assert self.process.stdin
-        self.busy = True
-        with suppress(BrokenPipeError):  # its death is reported in place of the reply
+        self.busy, self._command = True, command
+        with suppress(BrokenPipeError, ValueError):  # its death is reported in place of the reply
             worker.send(self.process.stdin, (command, arguments))
+
+    def reply(self, timeout: float | None) -> Any:
+        who = f"A worker of {self._name}"
+        try:
+            succeeded, content = self.replies.get(timeout=timeout)
+        except queue.Empty:
+            raise EnvError(
+                f"{who} hung: no answer to {self._command} in {timeout:g} seconds. "
+                "If it is only slow, raise worker_timeout."
+            ) from None
+        self.busy = False
+        if succeeded:
+            return content
+        if content is None:
+            self.stop()
+            code = self.process.returncode
+            how = f"of signal {-code}" if code < 0 else f"with exit status {code}"
+            raise EnvError(f"{who} died in {self._command}, {how}.")
+        raise EnvError(f"{who} failed in {self._command}:\n{content}")
 
     def stop(self) -> None:
         assert self.process.stdin
@@ -75,7 +97,7 @@ class _Worker:
         self.process.wait()
 
 
-def _stop_all(workers: Iterable[_Worker]) -> None:
+def _stop_all(workers: Iterable[Worker]) -> None:
     for each in workers:
         each.stop()
 
@@ -87,12 +109,12 @@ class ProcessPool(Pool):
         self, name: str, recipe: tuple, size: int, workers: int, timeout: float, python: str | None = None
     ) -> None:
         self.size, self._name = size, name
-        self._workers = [_Worker(python or sys.executable, bool(python)) for _ in range(min(workers, size))]
+        self._workers = [Worker(name, python) for _ in range(min(workers, size))]
         self._stop = weakref.finalize(self, _stop_all, self._workers)
         stride = len(self._workers)
         self._timeout = max(timeout, _LEAST_BUILD_SECONDS)
-        built = self._exchange("build", {index: (recipe, len(range(index, size, stride))) for index in range(stride)})
-        self.observation_space, self.action_space, self.horizon = built[0]
+        self._exchange("build", {index: (recipe, len(range(index, size, stride))) for index in range(stride)})
+        self.observation_space, self.action_space, self.horizon = self.call("describe")
         self._timeout = timeout
 
     def reset(self, ids: Sequence[int], seeds: Sequence[int], options: Mapping[str, Any] | None) -> list[Any]:
@@ -121,27 +143,7 @@ class ProcessPool(Pool):
         try:
             for index, share in shares.items():
                 self._workers[index].ask(command, share)
-            return {index: self._reply(self._workers[index], command) for index in shares}
+            return {index: self._workers[index].reply(self._timeout) for index in shares}
         except BaseException:
             self.close()
             raise
-
-    def _reply(self, asked: _Worker, command: str) -> Any:
-        try:
-            succeeded, content = asked.replies.get(timeout=self._timeout)
-        except queue.Empty:
-            raise EnvError(
-                f"A worker of {self._name} hung: no answer to {command} in {self._timeout:g} seconds. "
-                "If it is only slow, raise worker_timeout."
-            ) from None
-        asked.busy = False
-        if succeeded:
-            return content
-        if content is None:
-            asked.stop()
-            code = asked.process.returncode
-            raise EnvError(
-                f"A worker of {self._name} died in {command}, "
-                + (f"of signal {-code}." if code < 0 else f"with exit status {code}.")
-            )
-        raise EnvError(f"A worker of {self._name} failed in {command}:\n{content}")

@@ -102,6 +102,8 @@ def _answer(envs: list[Hosted], command: str, arguments: Any) -> Any:
             sys.path[:] = detail
             build, mask_fn = receive(io.BytesIO(source))
         envs += [Hosted(build(), mask_fn) for _ in range(count)]
+        return None
+    if command == "describe":
         return describe(envs[0].env)
     return getattr(envs[0].env, command)(*arguments)
 

@@ -47,6 +47,7 @@ class VelocityEnv(BatchedEnv):
             None if task.tracked == "coordinates" else batch.bind("xpos" if task.tracked == "torso" else "xipos")
         )
         self._body_fields = [batch.bind(name) for name in _BODY_FIELDS if task.sees_bodies]
+        self.step_seconds = task.substeps * model.opt.timestep
         self._scratch = mujoco.MjData(model)
         self._steps, self._positions = np.zeros(num_envs, np.int64), np.zeros((num_envs, 2))
 
@@ -86,7 +87,7 @@ class VelocityEnv(BatchedEnv):
         with self._simulations:
             self._simulations.batch.step(ids, task.substeps)
         qpos, qvel, positions = self._qpos[ids], self._qvel[ids], self._track(self._qpos, self._bodies, ids)
-        velocity = (positions - self._positions[ids]) / (task.substeps * self._model.opt.timestep)
+        velocity = (positions - self._positions[ids]) / self.step_seconds
         self._positions[ids] = positions
         self._steps[ids] += 1
 
@@ -105,6 +106,12 @@ class VelocityEnv(BatchedEnv):
             self._simulations.batch.bind(name)[ids] = states[name]
         bodies = states["xpos" if self.task.tracked == "torso" else "xipos"]
         self._positions[ids] = self._track(states["qpos"], bodies, np.arange(len(ids)))
+
+    def pose(self, copy: int) -> tuple[mujoco.MjModel, mujoco.MjData]:
+        """One copy with its bodies placed, to draw it."""
+        self._scratch.qpos = self._qpos[copy]
+        mujoco.mj_fwdPosition(self._model, self._scratch)
+        return self._model, self._scratch
 
     def _track(self, qpos: np.ndarray, bodies: Any, rows: np.ndarray) -> np.ndarray:
         if self.task.tracked == "coordinates":

@@ -1,0 +1,103 @@
+"""One run of a sweep, in the process that carries it out."""
+
+import json
+import os
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from saferl.errors import SaferlError
+from saferl.experiments.sweeps.plan import Job
+from saferl.training.files import write_atomically
+from saferl.training.folder import RunFolder
+from saferl.training.trust import SCORED_ON, names_code
+
+
+def is_finished(job: Job, path: Path) -> bool:
+    folder = RunFolder(path)
+    if not folder.result.exists() or job.scoring is None:
+        return folder.result.exists()
+    return folder.final_scores.exists() and json.loads(folder.final_scores.read_bytes())["asked"] == job.scoring
+
+
+def note_failure(path: Path, cause: str) -> None:
+    write_atomically(RunFolder(path).error, cause.encode())
+
+
+def carry_out(job: Job, path: Path) -> None:
+    """Start, resume or score the run as far as needed. A failure is noted in its folder."""
+    import saferl
+
+    folder, settings = RunFolder(path), {"threads": 1} | job.settings | {"quiet": True}
+    imports = [value for name, value in settings.items() if names_code(name, value)]
+    try:
+        folder.error.unlink(missing_ok=True)
+        if not folder.config.exists():
+            saferl.train(out=path, **settings)
+        elif not folder.result.exists():
+            saferl.resume(path, imports=imports, threads=settings["threads"], quiet=True)
+        if job.scoring:
+            scoring: dict[str, Any] = {name: settings[name] for name in (*SCORED_ON, "threads") if name in settings}
+            scoring |= {"env": settings.get("eval_env") or settings["env"]} | job.scoring
+            scores = {
+                name: saferl.evaluate(
+                    saferl.load(path, last=last, network=settings.get("network")), **scoring
+                ).to_dict()
+                for name, last in (("delivered", False), ("last", True))
+            }
+            write_atomically(folder.final_scores, json.dumps(scores | {"asked": job.scoring}, indent=2).encode())
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        note_failure(path, cause if isinstance(error, SaferlError) else f"{cause}\n\n{traceback.format_exc()}")
+
+
+class LocalRunner:
+    """Lives in a worker process, which ends with the sweep, even if that is killed."""
+
+    def __init__(self) -> None:
+        threading.Thread(target=self._follow_parent, args=(os.getppid(),), daemon=True).start()
+
+    @staticmethod
+    def _follow_parent(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)  # the run's checkpoint holds, and its lock is released
+
+    carry_out = staticmethod(carry_out)
+
+
+def read_files(path: Path) -> dict[str, bytes]:
+    return {file.relative_to(path).as_posix(): file.read_bytes() for file in sorted(path.rglob("*")) if file.is_file()}
+
+
+def write_files(path: Path, files: dict[str, bytes]) -> None:
+    """The result goes last, as it marks a finished run."""
+    for name in sorted(files, key=lambda name: name == RunFolder(path).result.name):
+        target = path / name
+        if not target.resolve().is_relative_to(path.resolve()):
+            raise SaferlError(f"Refusing to write {name!r}, which lies outside {path}.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, files[name])
+
+
+def carry_out_elsewhere(job: Job, code: str, files: dict[str, bytes]) -> dict[str, bytes]:
+    """On a machine that shares no disk with the sweep: take the run's folder so far, and return it as it ends."""
+    with TemporaryDirectory() as scratch:
+        path, sources = Path(scratch, "run"), Path(scratch, "code")
+        write_files(path, files)
+        write_files(sources, {name: bytes.fromhex(source) for name, source in job.sources.items()})
+        sys.path.insert(0, str(sources))
+        try:
+            if job.code == code:
+                carry_out(job, path)
+            else:
+                note_failure(
+                    path, "This Ray node has another version of saferl, or of what it runs on, than the driver."
+                )
+        finally:
+            sys.path.remove(str(sources))
+        return read_files(path)

@@ -1,0 +1,141 @@
+"""A sweep: algorithms × tasks × seeds × any setting, each run in a folder of its own."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from saferl.envs.copies import Copies
+from saferl.envs.simulations import available_cores
+from saferl.envs.sources import open_env
+from saferl.errors import SaferlError, SettingsError
+from saferl.experiments.sweeps.executors import run_locally, run_on_ray
+from saferl.experiments.sweeps.jobs import is_finished
+from saferl.experiments.sweeps.plan import Job, plan
+from saferl.settings import EnvSettings
+from saferl.settings.code import resolve_code
+from saferl.settings.files import plain_keys, read_config
+from saferl.training.console import plain_console
+from saferl.training.files import write_atomically, writing
+from saferl.training.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    out: Path
+    finished: list[Path]
+    failed: dict[Path, str]  # each with its cause
+    pending: list[Path]  # only after a dry run
+
+
+def sweep(
+    description: str | Path | Mapping[str, Any],
+    *,
+    out: str | Path | None = None,
+    parallel: int | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+    quiet: bool = False,
+) -> SweepResult:
+    """Carry out the runs of a sweep file, or of a dict like one, that have not finished.
+
+    `parallel` runs go at once, by default as many as fill the cores; or they go to the Ray cluster at `ray`.
+    """
+    is_file = not isinstance(description, Mapping)
+    values = (
+        plain_keys(dict(description), "The sweep") if isinstance(description, Mapping) else read_config(description)
+    )
+    recorded_out = values.pop("out", None)
+    folder = Path(str(out or recorded_out or Path("runs", Path(str(description)).stem if is_file else "sweep")))
+    if parallel is not None and (ray or parallel < 1):
+        raise SettingsError("parallel is at least 1, and is for a sweep without Ray.")
+    jobs, console = plan(values), plain_console(quiet=quiet)
+    pending = [job for job in jobs if not is_finished(job, folder / job.folder)]
+    _try_environments(pending)
+    console.print(f"{len(jobs)} runs in {folder}, of which {len(jobs) - len(pending)} have finished")
+
+    if dry_run:
+        for job in jobs:
+            console.print(f"  {_status(job, folder):10}{_title(job)}")
+    elif pending:
+        with RunFolder(folder).locked():
+            _carry_out(pending, folder, parallel, ray, console)
+    by_status = {job.folder: _status(job, folder) for job in jobs}
+    paths = {
+        status: [folder / name for name in by_status if by_status[name] == status]
+        for status in ("finished", "failed", "pending")
+    }
+    return SweepResult(
+        folder,
+        paths["finished"],
+        {path: RunFolder(path).read_error() or "" for path in paths["failed"]},
+        paths["pending"],
+    )
+
+
+def _status(job: Job, folder: Path) -> str:
+    path = folder / job.folder
+    return "finished" if is_finished(job, path) else "failed" if RunFolder(path).error.exists() else "pending"
+
+
+def _title(job: Job) -> str:
+    limits = "".join(f", {key} ≤ {limit:g}" for key, limit in job.settings.get("cost_limit", {}).items())
+    return f"{job.label} on {job.settings['env']}{limits}, seed {job.settings['seed']}"
+
+
+def _try_environments(jobs: Sequence[Job]) -> None:
+    """Build each environment once and import each piece of code, so that a wrong name does not wait for its turn."""
+    tried = set()
+    for job in jobs:
+        own = {name: value for name, value in job.settings.items() if name in EnvSettings.model_fields}
+        scored_on = own | {"env": job.settings.get("eval_env") or own["env"]}
+        for values in (own, scored_on, *([scored_on | {"engine": job.scoring["engine"]}] if job.scoring else [])):
+            values = values | {"cost_limit": dict.fromkeys(values.get("cost_limit", {}), 0), "num_envs": None}
+            if (key := repr(values)) not in tried:
+                tried.add(key)
+                try:
+                    with closing(open_env(EnvSettings(**values))) as env:
+                        if isinstance(env, Copies):  # only a step shows whether the costs are there
+                            env.read_signals(0, env.try_step())
+                except SaferlError as error:
+                    raise SettingsError(f"In {_title(job)}: {error}") from error
+        for name in ("rule", "network"):
+            if ":" in str(job.settings.get(name)):
+                resolve_code(job.settings[name])
+
+
+def _carry_out(jobs: Sequence[Job], folder: Path, parallel: int | None, ray: str | None, console: Any) -> None:
+    for job in jobs:
+        run = RunFolder(folder / job.folder)
+        with writing(run.path):
+            run.path.mkdir(exist_ok=True)
+            run.error.unlink(missing_ok=True)
+        write_atomically(
+            run.sweep, json.dumps({"label": job.label, "code": job.code, "settings": job.settings}).encode()
+        )
+    widest = max(max(job.settings.get(name) or 1 for name in ("threads", "torch_threads", "workers")) for job in jobs)
+    ending = (
+        run_on_ray(jobs, folder, ray)
+        if ray
+        else run_locally(jobs, folder.absolute(), parallel or max(available_cores() // widest, 1))
+    )
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    with (
+        closing(ending),
+        Progress(*columns, console=console, disable=not console.is_terminal, speed_estimate_period=1e9) as bar,
+    ):
+        whole = bar.add_task("", total=len(jobs))
+        for count, job in enumerate(ending, start=1):
+            run = RunFolder(folder / job.folder)
+            cause = run.read_error()
+            outcome = (
+                f"FAILED: {cause.splitlines()[0]}"
+                if cause
+                else json.loads(run.result.read_bytes())["verdict"] or "done"
+            )
+            console.print(f"[{count}/{len(jobs)}] {_title(job)}: {outcome}")
+            bar.advance(whole)
