@@ -83,6 +83,7 @@ def test_extending_a_finished_run_recomputes_its_schedules(cli):
     history = pd.read_csv("run/progress.csv")
     assert history["lr"][len(first.history)] == pytest.approx(1e-3 / 2)
     assert history["steps"].iloc[-1] == json.loads(Path("run/result.json").read_text())["steps"] == 1600
+    assert "has used one of these budgets" in cli("resume", "run", "--steps", 100)[2]
     assert "cannot be changed" in cli("resume", "run", "--lr", "1")[2]
 
 

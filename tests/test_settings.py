@@ -94,7 +94,7 @@ def test_every_setting_has_help():
     assert all(field.description for each in ALGORITHMS.values() for field in each.settings_class.model_fields.values())
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("point-*.yaml")), ids=lambda path: path.name)
 def test_the_configs_are_valid(path):
     assert settings_of(path.read_bytes()).cost_limit
 

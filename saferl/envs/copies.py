@@ -37,12 +37,12 @@ class Copies(BatchedEnv):
         self._has_reset = False
         try:
             check_actions(name, self.action_space)
-            self.keys = tuple(keys) if keys is not None else ("cost",) if "cost" in self.try_step() else ()
+            self.keys = tuple(keys) if keys is not None else ("cost",) if "cost" in self._try_step() else ()
         except BaseException:
             pool.close()
             raise
 
-    def try_step(self) -> Mapping[str, Any]:
+    def _try_step(self) -> Mapping[str, Any]:
         """The info of a first step."""
         ids, space = np.arange(self.agents), deepcopy(self.action_space)
         self.reset(ids, ids)
@@ -63,7 +63,7 @@ class Copies(BatchedEnv):
         # A Discrete action goes as a plain int, which is the same in and out of process.
         given = actions.tolist() if isinstance(self.action_space, Discrete) else list(actions)
         observations, rewards, terminated, truncated, infos = zip(*self.raw_step(ids.tolist(), given), strict=True)
-        signals = np.array([self.read_signals(*step) for step in zip(rewards, infos, strict=True)])
+        signals = np.array([self._read_signals(*step) for step in zip(rewards, infos, strict=True)])
         ends = (np.fromiter(map(bool, flags), bool) for flags in (terminated, truncated))
         return Step(self._pack(observations), signals, *ends)
 
@@ -94,7 +94,7 @@ class Copies(BatchedEnv):
         except ValueError as error:
             raise EnvError(f"{self.name} gave an observation that does not fit its space: {error}.") from None
 
-    def read_signals(self, reward: Any, info: Mapping[str, Any]) -> list[float]:
+    def _read_signals(self, reward: Any, info: Mapping[str, Any]) -> list[float]:
         signals = []
         for key in (None, *self.keys):
             if key is not None and key not in info:

@@ -53,7 +53,10 @@ class Descent(Stateful):
         elif self.optimizer == "rmsprop":
             rmsprop([vector], [gradient], [self.mean_square], [], [], [self.steps], lr=rate, **_RMSPROP)
         else:
-            decay = {"weight_decay": _ADAMW_DECAY * (self.optimizer == "adamw"), "decoupled_weight_decay": True}
+            decay: dict[str, Any] = {
+                "weight_decay": _ADAMW_DECAY * (self.optimizer == "adamw"),
+                "decoupled_weight_decay": True,
+            }
             adam([vector], [gradient], [self.mean], [self.mean_square], [], [self.steps], lr=rate, **_ADAM | decay)
         return True
 

@@ -104,7 +104,8 @@ class OnPolicyLearner(Stateful, ABC):
             cost_scale = status.episode_length * self.critic.scale[1:].numpy(force=True)
             fitting = beside(self._fit_critic, inputs, values, targets, decay)
             observing = None if is_first else beside(encoder.observe, batch.obs)
-            experience = Experience(inputs, *acted.result(), advantages, cost_scale)
+            actions, collected_by, log_probs = acted.result()
+            experience = Experience(inputs, actions, collected_by, log_probs, advantages, cost_scale)
             stats = self.improve(experience, status, decay)
         value_losses, failures = fitting.result()
         if observing:

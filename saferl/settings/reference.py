@@ -6,7 +6,7 @@ from typing import Any
 from saferl.settings.base import Settings
 
 
-def _show(default: Any) -> str:
+def show(default: Any) -> str:
     if isinstance(default, tuple):
         return " ".join(map(str, default))
     if isinstance(default, bool):
@@ -25,7 +25,7 @@ def documented(
             for name in [name for name in group.model_fields if name in left]:
                 field, title = left.pop(name), (group.__doc__ or "Other settings").splitlines()[0]
                 groups.setdefault(title, {})[name] = (
-                    _show((defaults or {}).get(name, field.default)),
+                    show((defaults or {}).get(name, field.default)),
                     field.description or "",
                 )
     return groups

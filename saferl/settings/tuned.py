@@ -9,18 +9,13 @@ _TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
 # takes only the settings that it has.
 TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     "navigation": [
-        (
-            _FIRST_ORDER + _TRUST_REGION,
-            {
-                "passes": 2,
-                "initial_std": 1.0,
-                "gamma": 0.995,
-                "cost_gamma": 0.995,
-                "lr": 2e-3,
-                "multiplier_rate": 0.15,
-                "pid_kp": 1.0,
-            },
-        )
+        (_FIRST_ORDER + _TRUST_REGION, {"passes": 2, "initial_std": 1.0, "gamma": 0.995, "cost_gamma": 0.995}),
+        (_FIRST_ORDER, {"lr": 2e-3}),
+        (("ppo-lag", "focops", "trpo-lag"), {"multiplier_rate": 0.15, "pid_kp": 1.0}),
+        (_TRUST_REGION, {"activation": "silu", "largest_collect": 16_000, "fisher_steps": 2048, "cg_iterations": 8}),
+        (_TRUST_REGION, {"max_kl": 0.015}),
+        (("cpo", "pcpo"), {"drift_rate": 0.05}),
+        (("c-trpo",), {"max_kl": 0.02, "barrier_weight": 0.2, "hysteresis": 0.0}),
     ]
 }
 

@@ -35,7 +35,9 @@ class Parts:
     episode_length: float  # of one trial episode
 
 
-def assemble(algorithm: Algorithm, settings: Any, resources: ExitStack, has_weights: bool) -> Parts:
+def assemble(
+    algorithm: Algorithm, settings: Any, resources: ExitStack, has_weights: bool, trial_steps: int | None = None
+) -> Parts:
     """`resources` will close the environments. With `has_weights`, a checkpoint follows in place of a warm start."""
     source = None if has_weights else getattr(settings, "warm_start", None)
     start: Any = source and load(source, network=settings.network)
@@ -68,16 +70,17 @@ def assemble(algorithm: Algorithm, settings: Any, resources: ExitStack, has_weig
     policy.trained_under = {name: getattr(settings, name) for name in SCORING_SETTINGS}
 
     # One episode, so that a faulty environment fails before anything is written.
-    length = _try_episode(policy, env, settings)
+    length = _try_episode(policy, env, settings, trial_steps)
     policy.needs_masks = env.masks(np.array([0])) is not None
     if settings.eval_env is not None:
         check_fit(policy, eval_env)
-        _try_episode(policy, eval_env, settings)
+        _try_episode(policy, eval_env, settings, trial_steps)
     return Parts(settings, env, eval_env, collector, policy, learner, length)
 
 
-def _try_episode(policy: BasePolicy, env: BatchedEnv, settings: Any) -> float:
+def _try_episode(policy: BasePolicy, env: BatchedEnv, settings: Any, most_steps: int | None) -> float:
     trial = make_collector(env, settings, "trial")
+    trial.max_episode_steps = most_steps or trial.max_episode_steps
     trial.endless_after = int(np.clip(settings.steps or ENDLESS_AFTER, 10_000, ENDLESS_AFTER))
     return float(trial.score(policy, 1).lengths[0])
 

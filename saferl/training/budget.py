@@ -10,7 +10,7 @@ from saferl.stateful import Stateful
 _DEFAULT_STEPS = 1_000_000
 _DEFAULT_EPOCHS, _DEFAULT_EPOCH_STEPS = 25, 20_000
 _COLLECTS = 150  # a run has about this many, so that the multiplier's gains suit any budget
-_SMALLEST_COLLECT, _LARGEST_COLLECT = 256, 32_000
+_SMALLEST_COLLECT = 256
 _LARGEST_COLLECT_BYTES = 100e6  # of observations, which matters for images
 
 
@@ -22,7 +22,7 @@ class Budget(Stateful):
     def __init__(self, settings: RunSettings, episode_length: float, observation_bytes: int) -> None:
         self._settings = settings
         self._update_budget = getattr(settings, "updates", None) or math.inf
-        self._largest_collect = min(_LARGEST_COLLECT, _LARGEST_COLLECT_BYTES / observation_bytes)
+        self._largest_collect = min(settings.largest_collect, _LARGEST_COLLECT_BYTES / observation_bytes)
         self.episode_length = episode_length  # the mean of the last collect
         self.steps = self.collects = self.updates = self.epochs = self.steps_in_epoch = 0
         self.seconds = 0.0

@@ -26,6 +26,10 @@ def library_versions() -> dict[str, str]:
     return {"saferl": VERSION, "python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
 
+def _budgets(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config[name] for name in BUDGETS if name in config}
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -83,18 +87,16 @@ class RunFolder:
         finally:
             lock.release()
 
-    def write_config(self, config: Mapping[str, Any]) -> bool:
-        """Record a new run's settings, or a stored run's new budget. Return whether anything was written."""
-        if self.config.exists():
-            record = read_config(self.config)
-            budgets = {name: config[name] for name in BUDGETS if name in config}
-            if budgets.items() <= record.items():
-                return False
-            record |= budgets
-        else:
-            record = {**config, "format_version": FORMAT_VERSION, "versions": library_versions()}
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        record = {**config, "format_version": FORMAT_VERSION, "versions": library_versions()}
         write_atomically(self.config, dump_config(record))
-        return True
+
+    def has_other_budget(self, config: Mapping[str, Any]) -> bool:
+        return not _budgets(config).items() <= read_config(self.config).items()
+
+    def write_budget(self, config: Mapping[str, Any]) -> None:
+        self.mark_unfinished()
+        write_atomically(self.config, dump_config(read_config(self.config) | _budgets(config)))
 
     def mark_unfinished(self) -> None:
         """An extended run's old result goes; its policies stay until there are new ones."""

@@ -85,14 +85,23 @@ class Trainer:
             if folder and not _resuming:
                 resources.enter_context(folder.locked())
                 folder.check_free()  # again: another run may have come and gone
-            if folder and folder.write_config(self._config):
-                self._stopped = False  # a new budget reopens a run that stop_fn ended
+                folder.write_config(self._config)
+            elif folder and folder.has_other_budget(self._config):
+                self._extend(folder)
             self._records = Records(folder, loggers, resources)
             self._records.open(self._config, self.env.keys, saved and saved["records"])
             if not saved:
                 self._save_checkpoint()
             self._announce(resources)
             self._resources = resources.pop_all()
+
+    def _extend(self, folder: RunFolder) -> None:
+        if self.budget.spent >= 1 and folder.result.exists():
+            raise SettingsError(
+                f"{folder.path} has used one of these budgets already, with {self.budget.steps:,} steps."
+            )
+        folder.write_budget(self._config)
+        self._stopped = False  # a new budget reopens a run that stop_fn ended
 
     def _announce(self, resources: ExitStack) -> None:
         self._line = ProgressLine(

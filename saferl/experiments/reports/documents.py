@@ -29,10 +29,11 @@ _PAGE = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <link rel="icon" href="data:,"><title>saferl report</title>
 <style>
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 78rem; margin: 2rem auto; padding: 0 1rem; color: #1a1a1a }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 88rem; margin: 2rem auto; padding: 0 1rem; color: #1a1a1a }
 h2 { margin-top: 2.2rem; overflow-wrap: anywhere } p { max-width: 50rem; color: #444 } div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; margin-bottom: 1rem }
 th, td { padding: .3rem .6rem; text-align: left; border-bottom: 1px solid #ddd } th { border-color: #333 }
+td + td { white-space: nowrap } td:last-child { white-space: normal; min-width: 3rem }
 tr.best { font-weight: 700; background: #eef7f0 } img { max-width: 100%; zoom: .6; display: block; margin: 1.5rem 0 }
 </style></head><body><h1>saferl report</h1>
 """
@@ -115,7 +116,7 @@ _ROWS_A_PAGE, _WIDEST_CELL, _INCHES_A_CHARACTER, _INCHES_A_LINE = 40, 70, 0.068,
 
 def table_pages(section: Section) -> Iterator[Figure]:
     """The section's title, note and table, for the PDF."""
-    rows = [] if section.table is None else [(list(section.table), True), *section.rows()]
+    rows: list[tuple[list[str], bool]] = [] if section.table is None else [(list(section.table), True), *section.rows()]
     rows = [([" ".join(cell.split())[:_WIDEST_CELL] for cell in cells], is_bold) for cells, is_bold in rows]
     widths = [max(map(len, column)) + 2 for column in zip(*(cells for cells, _ in rows), strict=True)]
     for first in range(1, max(len(rows), 2), _ROWS_A_PAGE):

@@ -23,7 +23,8 @@ _HOW_TO_READ = (
     "Scores are means ± standard deviations over seeds, for the delivered policy and then the last one. Met is the "
     "share of seeds whose verdict is met. Bold marks the highest return among the methods whose mean cost is within "
     "the limit. Regret is the cost over the limit during training, summed over spans of 20,000 steps, and time is "
-    "that of training. Bands run from the lowest seed to the highest."
+    "that of training. Bands run from the lowest seed to the highest. Unless a sweep scored it again, a last "
+    "policy that was not delivered has only the validation episodes behind it, and so is less often met."
 )
 _HOW_POOLED = (
     "Interquartile means over all runs, with 95% stratified bootstrap intervals; with few seeds these are too narrow. "

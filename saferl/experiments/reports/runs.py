@@ -92,6 +92,8 @@ def _read_run(folder: RunFolder, row: dict[str, Any]) -> pd.DataFrame | None:
         return None
 
     history = pd.read_csv(folder.progress)
+    if history.filter(like="aim/").empty:  # a baseline aims at nothing
+        row["margin"] = None
     keys = list(limits) or [name for name in ("cost",) if name in history]
     curve = history.filter(["steps", "return", *map(cost_column, keys), *(f"lambda/{key}" for key in keys)]).astype(
         float

@@ -1,10 +1,12 @@
 """Carrying out a sweep's runs side by side. Each executor yields the jobs as they end."""
 
+import logging
 import queue
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from saferl.envs.pools.processes import Worker, factory_recipe
 from saferl.errors import EnvError, SaferlError, SettingsError
@@ -55,11 +57,12 @@ def run_on_ray(jobs: Sequence[Job], out: Path, address: str) -> Generator[Job]:
     is_ours = not ray.is_initialized()
     try:
         if is_ours:
-            ray.init(address, log_to_driver=False, logging_level="ERROR")
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise SaferlError(f"Cannot reach a Ray cluster at {address!r}: {error}") from error
     try:
-        task, running, waiting = ray.remote(max_retries=_RAY_RETRIES)(carry_out_elsewhere), {}, list(reversed(jobs))
+        task: Any = ray.remote(max_retries=_RAY_RETRIES)(carry_out_elsewhere)
+        running, waiting = dict[Any, Job](), list(reversed(jobs))
         while running or waiting:
             # Only a little ahead of the cluster, so that the driver does not hold every folder in memory.
             while waiting and len(running) < 2 * max(ray.cluster_resources().get("CPU", 0), 1):

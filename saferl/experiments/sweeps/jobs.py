@@ -32,7 +32,8 @@ def carry_out(job: Job, path: Path) -> None:
     """Start, resume or score the run as far as needed. A failure is noted in its folder."""
     import saferl
 
-    folder, settings = RunFolder(path), {"threads": 1} | job.settings | {"quiet": True}
+    folder = RunFolder(path)
+    settings: dict[str, Any] = {"threads": 1, **job.settings, "quiet": True}
     imports = [value for name, value in settings.items() if names_code(name, value)]
     try:
         folder.error.unlink(missing_ok=True)

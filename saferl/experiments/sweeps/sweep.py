@@ -2,26 +2,26 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
-from saferl.envs.copies import Copies
 from saferl.envs.simulations import available_cores
 from saferl.envs.sources import open_env
 from saferl.errors import SaferlError, SettingsError
 from saferl.experiments.sweeps.executors import run_locally, run_on_ray
 from saferl.experiments.sweeps.jobs import is_finished
 from saferl.experiments.sweeps.plan import Job, plan
-from saferl.settings import EnvSettings
-from saferl.settings.code import resolve_code
 from saferl.settings.files import plain_keys, read_config
+from saferl.training.algorithms import find_algorithm
+from saferl.training.assembly import assemble
 from saferl.training.console import plain_console
 from saferl.training.files import write_atomically, writing
 from saferl.training.folder import RunFolder
+from saferl.training.threads import torch_threads
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def sweep(
         raise SettingsError("parallel is at least 1, and is for a sweep without Ray.")
     jobs, console = plan(values), plain_console(quiet=quiet)
     pending = [job for job in jobs if not is_finished(job, folder / job.folder)]
-    _try_environments(pending)
+    _try_out(pending)
     console.print(f"{len(jobs)} runs in {folder}, of which {len(jobs) - len(pending)} have finished")
 
     if dry_run:
@@ -87,25 +87,23 @@ def _title(job: Job) -> str:
     return f"{job.label} on {job.settings['env']}{limits}, seed {job.settings['seed']}"
 
 
-def _try_environments(jobs: Sequence[Job]) -> None:
-    """Build each environment once and import each piece of code, so that a wrong name does not wait for its turn."""
-    tried = set()
-    for job in jobs:
-        own = {name: value for name, value in job.settings.items() if name in EnvSettings.model_fields}
-        scored_on = own | {"env": job.settings.get("eval_env") or own["env"]}
-        for values in (own, scored_on, *([scored_on | {"engine": job.scoring["engine"]}] if job.scoring else [])):
-            values = values | {"cost_limit": dict.fromkeys(values.get("cost_limit", {}), 0), "num_envs": None}
-            if (key := repr(values)) not in tried:
-                tried.add(key)
-                try:
-                    with closing(open_env(EnvSettings(**values))) as env:
-                        if isinstance(env, Copies):  # only a step shows whether the costs are there
-                            env.read_signals(0, env.try_step())
-                except SaferlError as error:
-                    raise SettingsError(f"In {_title(job)}: {error}") from error
-        for name in ("rule", "network"):
-            if ":" in str(job.settings.get(name)):
-                resolve_code(job.settings[name])
+def _try_out(jobs: Sequence[Job]) -> None:
+    """Put each kind of run together once, so that a mistake does not wait for its turn."""
+    kinds = {repr(job.settings | {"seed": 0}): job for job in jobs}
+    scorings = set()
+    for job in kinds.values():
+        settings = {name: value for name, value in job.settings.items() if name != "algorithm"}
+        algorithm = find_algorithm(job.settings["algorithm"])
+        try:
+            with ExitStack() as resources, torch_threads(1):
+                checked = algorithm.read_settings(settings | {"threads": 1})
+                assemble(algorithm, checked, resources, has_weights=False, trial_steps=1)
+                scored_on = {"env": checked.eval_env or checked.env, "engine": (job.scoring or {}).get("engine")}
+                if job.scoring and (key := repr([scored_on, list(checked.cost_limit)])) not in scorings:
+                    scorings.add(key)
+                    open_env(checked.model_copy(update=scored_on | {"num_envs": 1})).close()
+        except SaferlError as error:
+            raise SettingsError(f"In {_title(job)}: {error}") from error
 
 
 def _carry_out(jobs: Sequence[Job], folder: Path, parallel: int | None, ray: str | None, console: Any) -> None:

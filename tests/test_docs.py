@@ -1,0 +1,70 @@
+"""The docs' code runs, their links lead somewhere, and the settings reference is current."""
+
+import re
+import shlex
+import shutil
+
+import pytest
+
+from saferl.experiments.sweeps.plan import plan
+from saferl.settings.files import parse_yaml
+from saferl.settings.reference import documented, show
+from saferl.settings.run import EvalSettings
+from saferl.settings.tuned import TUNED
+from saferl.training.algorithms import ALGORITHMS
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def with_small_budgets(code):
+    return re.sub(r"""((?:steps|updates|steps_per_epoch)(?:=| |": ))(\d)[\d_e]+""", r"\g<1>\g<2>000", code)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs_and_its_links_hold(page, cli):
+    shutil.copytree(ROOT / "configs", "configs")
+    names = {"__name__": "page"}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(with_small_budgets(code), names)
+        elif language == "yaml":
+            assert plan(parse_yaml(code, page.name))
+        for line in with_small_budgets(code).splitlines() if language == "sh" else ():
+            if (words := shlex.split(line.removeprefix("./run "), comments=True))[0] == "saferl":
+                status, _, errors = cli(*words[1:])
+                assert status == 0, errors
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / link).exists(), link
+
+
+def settings_page():
+    lines = [
+        "# Settings",
+        "",
+        "Generated from `saferl/settings`. Each is a keyword in Python, a key in YAML, and a flag.",
+    ]
+    groups = {}
+    for name, settings in [*((each.name, each.settings_class) for each in ALGORITHMS.values()), ("eval", EvalSettings)]:
+        for title, entries in documented(settings).items():
+            groups.setdefault(title, ([], entries))[0].append(name)
+    for title, (owners, entries) in groups.items():
+        whose = "every algorithm" if len(owners) >= len(ALGORITHMS) else ", ".join(f"`{name}`" for name in owners)
+        lines += ["", f"## {title}", "", f"For {whose}.", "", "| Setting | Default | |", "|---|---|---|"]
+        lines += [f"| `{name}` | {default} | {summary} |" for name, (default, summary) in entries.items()]
+
+    lines += ["", "## Other defaults", "", "These replace the ones above; a later row replaces an earlier one."]
+    lines += ["", "| Tasks | Algorithms | Defaults |", "|---|---|---|"]
+    rows = [("all", [each.name], each.defaults) for each in ALGORITHMS.values() if each.defaults]
+    for tasks, names, values in rows + [(family, *entry) for family, entries in TUNED.items() for entry in entries]:
+        shown = ", ".join(f"`{name}` {show(value)}" for name, value in values.items())
+        lines.append(f"| {tasks} | {', '.join(f'`{name}`' for name in names)} | {shown} |")
+    return "\n".join([*lines, ""])
+
+
+def test_the_settings_reference_is_current():
+    assert (ROOT / "docs" / "settings.md").read_text() == settings_page(), "run: python -m tests.test_docs"
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "settings.md").write_text(settings_page())
