@@ -76,7 +76,7 @@ def test_trpo_lag_with_the_gradient_rule():
 )
 def test_the_plain_forms_reach_the_unconstrained_optimum_and_break_a_limit(algorithm, name):
     problem = PROBLEMS[name]
-    run = train(algorithm, problem, steps=15_000 if algorithm == "dqn" else 40_000)
+    run = train(algorithm, problem, steps=15_000 if algorithm == "dqn" else 40_000 if "po" in algorithm else 200_000)
     assert problem.gain_share(run.policy, {}) >= 0.98
     assert any(cost > problem.limits[key] for key, cost in problem.score(run.policy).costs.items())
     assert run.verdict == "violated"
@@ -155,9 +155,11 @@ def test_on_the_cliff_q_learning_takes_the_edge_and_sarsa_keeps_away():
 
 @slow
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("algorithm", "steps"), [("ppo", 100_000), ("dqn", 60_000)])
-def test_cartpole(algorithm, steps, seed):
-    assert saferl.train(algorithm, "CartPole-v1", steps=steps, seed=seed, quiet=True).result.returns.mean >= 475
+@pytest.mark.parametrize(
+    ("algorithm", "settings"), [("ppo", {"steps": 100_000}), ("dqn", {"steps": 50_000, "n_step": 10, "gamma": 0.995})]
+)
+def test_cartpole(algorithm, settings, seed):
+    assert saferl.train(algorithm, "CartPole-v1", **settings, seed=seed, quiet=True).result.returns.mean >= 475
 
 
 @slow

@@ -58,7 +58,7 @@ def test_ants_remaining_error_is_how_mujoco_now_integrates_rotations():
 def test_layouts_and_episodes_agree(name):
     rows = recording(name)
     assert len(rows["episodes"]) >= 30
-    result = parity.compare(SUITE[name], rows, episodes=60)
+    result = parity.compare(SUITE[name], rows, episodes=90)
     assert result.episodes_agree, parity.table_row(result)
 
 

@@ -12,10 +12,11 @@ from saferl.functional.surrogates import clipped_gain, standardize
 from saferl.learners.descent import Descent
 from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats
 from saferl.networks import Policy
-from saferl.networks.distributions import Distribution
+from saferl.networks.distributions import Categorical, Distribution
 from saferl.settings import FirstOrderSettings, PPOSettings
 from saferl.stateful import Stateful
 
+_REVIVAL_SHARE, _REVIVAL_WEIGHT = 0.02, 0.1
 _CLIP_RANGE = PPOSettings.model_fields["clip_range"].default
 
 
@@ -96,6 +97,9 @@ class PPOLearner(OnPolicyLearner):
             loss = self.objective.loss(minibatch)
             if settings.entropy_bonus:
                 loss = loss - settings.entropy_bonus * distribution.entropy().mean()
+            if self.costs and isinstance(distribution, Categorical):
+                # An action whose chance has fallen to nothing is never tried again, however high λ then climbs.
+                loss = loss + _REVIVAL_WEIGHT * distribution.shortfall(_REVIVAL_SHARE * max(decay, 1e-3) ** 2).mean()
             failures += not self.descent.step(loss, rate)
             losses.append(loss.item())
         return stats | {

@@ -92,6 +92,11 @@ class Categorical(Distribution):
     def kl(self, other: Self) -> Tensor:
         return _total(own.exp() * (own - theirs) for own, theirs in zip(self.parts, other.parts, strict=True))
 
+    def shortfall(self, share: float) -> Tensor:
+        """[n] How far, in logs, the allowed choices' chances lie below an equal part of `share`."""
+        gaps = ((math.log(share / part.shape[-1]) - part).relu() * (part > NEVER / 2) for part in self.parts)
+        return _total(gap / gap.shape[-1] for gap in gaps)
+
     def __getitem__(self, rows: Any) -> Self:
         return type(self)(tuple(part[rows] for part in self.parts))
 

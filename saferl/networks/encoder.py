@@ -97,7 +97,9 @@ class Encoder(nn.Module):
         assert self.moments is not None
         mean, spread = self.moments.mean, self.moments.variance.sqrt()
         # What has never varied is not magnified, so that its first change is no shock.
-        return mean.float(), torch.where(spread > 1e-6 * mean.abs(), 1 / spread, 1.0).float()
+        # If nothing has, as in a bandit, the features are 1: a network learns next to nothing from zeros.
+        varies = spread > 1e-6 * mean.abs()
+        return torch.where(varies.any(), mean, mean - 1).float(), torch.where(varies, 1 / spread, 1.0).float()
 
     def forward(self, obs: Any, steps: Any = None, masks: Any = None) -> Inputs:
         """Encode packed observations, or a batch's column of them, that came after `steps` [n] steps."""

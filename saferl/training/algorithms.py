@@ -185,7 +185,7 @@ _BUILT_IN = (
         lambda parts, *given: parts.DQNLearner(*given),
         DQNSettings,
         _values,
-        _REPLAY | {"n_step": 3, "value_loss": "huber"},
+        _REPLAY | {"n_step": 3},
     ),
     *_with_lagrangian(
         "sac",

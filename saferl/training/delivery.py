@@ -92,7 +92,7 @@ class Delivery(Stateful):
         }
         # A batch's cost is noisy, and the best-looking ones were lucky. So each further place on the shortlist
         # asks for a cost further under the aim, and some candidate is likely to hold up in validation.
-        pool, self.candidates = [*self.candidates, new], []
+        pool, self.candidates = [new, *self.candidates], []  # a tie goes to the newer
         for caution in np.linspace(0, _MOST_CAUTION, self._settings.shortlist)[: len(pool)]:
             ranks = [rank(c["return"], c["costs"] + caution * c["noise"], aim) for c in pool]
             self.candidates.append(pool.pop(ranks.index(max(ranks))))
