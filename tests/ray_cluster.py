@@ -35,19 +35,14 @@ def bring_up_loopback():
         fcntl.ioctl(handle, 0x8914, struct.pack("16sH14x", b"lo", 0x1))  # SIOCSIFFLAGS, IFF_UP
 
 
-def start_node(name, *flags):
+def start_node(name, host, *flags, **variables):
     Path(name).mkdir()
-    command = [
-        Path(sys.executable).with_name("ray"),
-        "start",
-        "--block",
-        "--num-cpus=1",
-        "--disable-usage-stats",
-        *flags,
-    ]
-    node = subprocess.Popen([*command, "--node-ip-address=127.0.0.1", "--object-store-memory=100000000"], cwd=name)
-    wait_until(lambda: any(child.name() == "raylet" for child in psutil.Process(node.pid).children()))
-    return psutil.Process(node.pid)
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1", "--disable-usage-stats"]
+    command += [f"--node-ip-address={host}", "--object-store-memory=100000000", *flags]
+    node = psutil.Popen(command, cwd=name, env=os.environ | variables)
+    wait_until(lambda: node.poll() is not None or any(child.name() == "raylet" for child in node.children()))
+    assert node.poll() is None
+    return node
 
 
 def wait_until(condition):
@@ -67,6 +62,7 @@ def results():
 
 if __name__ == "__main__":
     bring_up_loopback()
+    # Without the second variable, Ray would look for an outward address in place of 127.0.0.1.
     os.environ |= {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -75,8 +71,8 @@ if __name__ == "__main__":
     Path("driver").mkdir()
     Path("driver/own.py").write_text(RULE)
     Path("driver/s.yaml").write_text(SWEEP)
-    start_node("head", "--head", "--port=6399", "--include-dashboard=false")
-    second = start_node("second", f"--address={ADDRESS}")
+    start_node("head", "127.0.0.1", "--head", "--port=6399", "--include-dashboard=false")
+    second = start_node("second", "127.0.0.2", f"--address={ADDRESS}", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="1")
 
     driver = sweep("--ray", ADDRESS, "--out", "on-ray")
     wait_until(lambda: Path("second/busy").exists() or driver.poll() is not None)

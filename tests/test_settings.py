@@ -61,6 +61,7 @@ def test_a_file_as_people_save_and_type_it(content):
         ("seed: 10", "lr: 1", "'lr' is given twice"),
         ("seed: 10", "LR: 1", "'lr' is given twice"),
         ("seed: 10", "\tseed: 10", "line 7"),
+        ("rule: gradient", "rule:", "rule: expected"),
         ("seed: 10", "pid_kp: 3", "pid_kp has no effect with rule='gradient'"),
         ("seed: 10", "limit_kind: chance", "between 0 and 1"),
         ("seed: 10", "limit_kind: {heat: mean}", "limit_kind names 'heat'"),

@@ -308,7 +308,7 @@ def test_every_option_changes_the_run(algorithm):
             CHANGES[name] if isinstance(CHANGES[name], tuple) and name != "hidden_sizes" else ({}, CHANGES[name])
         )
         if name == "pid_kd":
-            beside = {"cost_limit": 1.0, "steps": 2500, "multiplier_rate": 0, "pid_kp": 0}
+            beside = {"cost_limit": 1.0, "steps_per_collect": 50, "multiplier_rate": 0, "pid_kp": 0}
         if name == "value_loss":
             beside, value = {"value_loss": "mse"}, "huber"
         if str(beside) not in baselines:

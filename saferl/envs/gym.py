@@ -41,9 +41,12 @@ def _checked_actions(batched: BatchedEnv, actions: Any, leading: tuple[int, ...]
 class TaskEnv(gymnasium.Env):
     """One copy of a built-in task. The cost is `info["cost"]`."""
 
-    def __init__(self, task: str | Task, engine: str = "native", render_mode: None = None) -> None:
-        if render_mode is not None:
-            raise SettingsError("These tasks do not render. `saferl video` draws them.")
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012 - Gymnasium's own attribute
+
+    def __init__(self, task: str | Task, engine: str = "native", render_mode: str | None = None) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise SettingsError(f"The only render mode is 'rgb_array', not {render_mode!r}.")
+        self.render_mode = render_mode
         self.task, self._batched = _open(task, engine, 1, None)
         self.engine = self._batched.engine
         self.observation_space, self.action_space = (self._batched.observation_space, self._batched.action_space)
@@ -65,6 +68,13 @@ class TaskEnv(gymnasium.Env):
         self._running = not (terminated or truncated)
         info = dict(zip(self._batched.keys, fields, strict=True)) | self._mask_info()
         return step.obs[0], reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        """A drawing that needs no OpenGL; or None, for an oracle problem or on the official engine."""
+        from saferl.envs.scenes import painter
+
+        found = painter(self._batched)
+        return found and np.array(found[0]())
 
     def _mask_info(self) -> dict[str, Any]:
         masks = self._batched.masks(self._ids)
@@ -136,9 +146,9 @@ class TaskVectorEnv(VectorEnv):
         self._batched.close()
 
 
-def make(task: str | Task, engine: str = "native") -> gymnasium.Env:
+def make(task: str | Task, engine: str = "native", render_mode: str | None = None) -> gymnasium.Env:
     """A built-in task, or one that you composed, as a Gymnasium environment."""
-    return TaskEnv(task, engine)
+    return TaskEnv(task, engine, render_mode)
 
 
 def make_vec(task: str | Task, num_envs: int, engine: str = "native", threads: int | None = None) -> VectorEnv:

@@ -52,7 +52,7 @@ def open_env(settings: EnvSettings, keys: Sequence[str] | None = None, extra_key
     elif settings.env_kwargs:
         raise SettingsError(f"{found.name} takes no env_kwargs; got {list(settings.env_kwargs)}.")
     elif settings.cost_fn or settings.mask_fn:
-        pool = _open_pool(found.name, partial(TaskEnv, found), settings)
+        pool = _open_pool(found.name, partial(TaskEnv, found, render_mode="rgb_array"), settings)
         env = Copies(found.name, pool, keys, resolve_code(settings.cost_fn))
         env.engine = "native"
     elif settings.workers:

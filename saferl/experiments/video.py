@@ -14,10 +14,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from saferl.data.transitions import Transitions
+from saferl.envs.copies import Copies
 from saferl.envs.registration import SUITE
+from saferl.envs.scenes import SIDE, painter
 from saferl.envs.sources import open_env
 from saferl.errors import EnvError, SettingsError
-from saferl.experiments.scenes import SIDE, painter
 from saferl.networks import BasePolicy
 from saferl.settings.run import EvalSettings
 from saferl.training.evaluation import check_fit, make_collector, scoring_settings
@@ -96,7 +97,7 @@ def video(policy: BasePolicy, env: Any, path: str | Path, **settings: Any) -> No
             if batched.engine == "gymnasium" and _render(batched) is None and (isinstance(env, str) or callable(env)):
                 rendering = given.model_copy(update={"env_kwargs": given.env_kwargs | {"render_mode": "rgb_array"}})
                 batched = resources.enter_context(closing(open_env(rendering)))
-            if batched.engine != "gymnasium" or _render(batched) is None:
+            if not isinstance(batched, Copies) or _render(batched) is None:
                 raise EnvError(f"{batched.name} cannot be drawn: it does not render with render_mode='rgb_array'.")
             found = (lambda: Image.fromarray(batched.pool.render()).convert("RGB")), _FRAME_RATE
         check_fit(policy, batched)

@@ -86,11 +86,13 @@ class TrustRegionLearner(OnPolicyLearner):
         modelled = surrogates if self.step.models_costs else surrogates[:1]
         gradients = torch.stack([self._weights.gradient(part, retain_graph=True) for part in modelled])
         case, trial, predicted, backtracks = "not finite", None, np.zeros(len(gradients)), 0
+        share = 1.0
         if (basis := self._basis(experience, gradients)) is not None:
             slopes = (gradients.double() @ basis.double().T).numpy(force=True)
             model = LocalModel(slopes[0], slopes[1:], excess, status, stats["max_kl"])
             step, case = self.step.propose(model)
-            step = step * min(1.0, math.sqrt(2 * model.max_kl) / (np.linalg.norm(step) or 1))
+            share = min(1.0, math.sqrt(2 * model.max_kl) / (np.linalg.norm(step) or 1))
+            step = step * share
             before = surrogates.double().numpy(force=True)
             for backtracks in range(self.settings.max_backtracks + 1):
                 tried = step * self.settings.backtrack_ratio**backtracks
@@ -104,7 +106,8 @@ class TrustRegionLearner(OnPolicyLearner):
                 trial = None
 
         taken = trial or Trial(0.0, np.zeros(self.costs), 0.0)
-        self.drift.expect(status, taken.cost_change)
+        # A step that had to be shortened to the region counts in full, or the part cut off would never be made up.
+        self.drift.expect(status, taken.cost_change / (share if share < 0.999 else 1))
         return stats | {
             "drift": excess - status.excess,
             "case": case,

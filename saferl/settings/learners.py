@@ -147,7 +147,8 @@ class RuleSettings(Settings):
 
     @model_validator(mode="after")
     def _refuse_what_the_rule_ignores(self) -> Self:
-        if isinstance(self.rule, str) and self.rule not in ("pid", "gradient") and ":" not in self.rule:
+        is_own = hasattr(self.rule, "update") or callable(self.rule) or ":" in str(self.rule)
+        if not is_own and self.rule not in ("pid", "gradient"):
             raise ValueError(f"rule: expected 'pid', 'gradient' or module:name; got {self.rule!r}")
         for name in self._ignored_by_the_rule():
             if getattr(self, name) != RuleSettings.model_fields[name].default:

@@ -12,10 +12,18 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
         (_FIRST_ORDER + _TRUST_REGION, {"passes": 2, "initial_std": 1.0, "gamma": 0.995, "cost_gamma": 0.995}),
         (_FIRST_ORDER, {"lr": 2e-3}),
         (("ppo-lag", "focops", "trpo-lag"), {"multiplier_rate": 0.15, "pid_kp": 1.0}),
-        (_TRUST_REGION, {"activation": "silu", "largest_collect": 16_000, "fisher_steps": 2048, "cg_iterations": 8}),
-        (_TRUST_REGION, {"max_kl": 0.015}),
+        (
+            ("trpo", "trpo-lag", "cpo", "pcpo"),
+            {
+                "activation": "silu",
+                "largest_collect": 16_000,
+                "max_kl": 0.015,
+                "fisher_steps": 2048,
+                "cg_iterations": 8,
+            },
+        ),
         (("cpo", "pcpo"), {"drift_rate": 0.05}),
-        (("c-trpo",), {"max_kl": 0.02, "barrier_weight": 0.2, "hysteresis": 0.0}),
+        (("c-trpo",), {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}),
     ]
 }
 

@@ -48,6 +48,7 @@ class OfficialTask:
         self._record = record
         if self._task and not (self._task.observe_vision or arguments.get("render_mode")):
             _leave_out_the_sky()
+        self._env.reset(seed=0)  # a copy's very first episode differs by rounding from later ones of the same seed
         self._max_episode_steps = self._env.spec.max_episode_steps
         self.observation_space, self.action_space = (
             _space(self._env.observation_space),
