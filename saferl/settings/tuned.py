@@ -22,7 +22,7 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
                 "cg_iterations": 8,
             },
         ),
-        (("cpo", "pcpo"), {"drift_rate": 0.05}),
+        (("cpo",), {"drift_rate": 0.05}),
         (("c-trpo",), {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}),
     ]
 }

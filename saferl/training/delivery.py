@@ -19,7 +19,7 @@ from saferl.training.finalists import Finalist, Weights, best_of, blend, rank
 
 _MOST_CAUTION = 3.0  # standard errors of a batch: about the luck of the luckiest of a few hundred
 _AVERAGE_POWER = 3  # the weights of collect t count in proportion to about t³
-_MOST_BLENDS = 3
+_MOST_BLENDS = 4
 _USUAL_EPISODES = 1000
 _FEWEST_EPISODES = {"native": 200}
 _FEWEST_ELSEWHERE = 10
@@ -133,13 +133,18 @@ class Delivery(Stateful):
             finalists.append(validate("average", steps, self.average))
         # A blend is fitted to the validation episodes, so it stays one of their standard errors under the aim.
         wanted = blend_aim = aim - self.aim.spread / np.sqrt(validation_count)
+        pool = finalists
         for _ in range(_MOST_BLENDS if isinstance(last, Policy) else 0):
-            if (blended := blend(finalists, aim, blend_aim)) is None:
+            if (blended := blend(pool, aim, blend_aim)) is None:
                 break
             finalists.append(validate("blend", *blended))
             if (finalists[-1].costs <= aim).all():
                 break
-            blend_aim = blend_aim - np.maximum(finalists[-1].costs - wanted, 0)  # costs blend only roughly
+            # Costs blend only roughly. Close in from a finalist within the aim, or without one, aim lower.
+            if ((safe := best_of(finalists, aim)).costs <= aim).all():
+                pool = [safe, finalists[-1]]
+            else:
+                blend_aim = blend_aim - np.maximum(finalists[-1].costs - wanted, 0)
 
         best = best_of(finalists, aim)
         verdict = score(best.weights, "verdict", count)
