@@ -1,6 +1,5 @@
-"""The main job's speed and memory, beside the official package: python -m benchmarks.main_job [--long]"""
+"""The main job's speed and memory, beside the official package: python -m benchmarks.main_job"""
 
-import sys
 import tempfile
 import time
 
@@ -12,9 +11,9 @@ from benchmarks.common import Usage, official_steps_per_second, run_python
 TASK, COPIES = "SafetyPointGoal1-v0", 1024
 
 
-def train(algorithm: str, steps: float, out: str) -> Usage:
+def train(algorithm: str, steps: float, out: str, *more: str) -> Usage:
     flags = f"--cost-limit 25 --steps {steps} --seed 0 --quiet".split()
-    return run_python("-m", "saferl", "train", algorithm, TASK, *flags, "--out", out)
+    return run_python("-m", "saferl", "train", algorithm, TASK, *flags, *more, "--out", out)
 
 
 def stepping_under(folder: str) -> float:
@@ -40,7 +39,7 @@ if __name__ == "__main__":
             f"whole command: {job.seconds:.1f} s, {5e6 / job.seconds / official:.1f} ×, {job.gigabytes:.3f} GB",
             flush=True,
         )
-        if "--long" in sys.argv:
-            cpo = train("cpo", 5e6, f"{scratch}/cpo")
-            print(f"cpo: {cpo.seconds:.1f} s, {cpo.seconds / job.seconds:.2f} × ppo-lag's time", flush=True)
-            print(f"ten times the steps: {train('ppo-lag', 5e7, f'{scratch}/long').gigabytes:.3f} GB")
+        cpo = train("cpo", 5e6, f"{scratch}/cpo")
+        print(f"cpo: {cpo.seconds:.1f} s, {cpo.seconds / job.seconds:.2f} × ppo-lag's time", flush=True)
+        short = train("ppo-lag", 5e5, f"{scratch}/short", "--steps-per-collect", "32000", "--verdict-episodes", "1000")
+        print(f"a tenth of the steps, in collects of the same size: {short.gigabytes:.3f} GB")

@@ -68,10 +68,17 @@ def test_layouts_and_episodes_agree(name):
         {"extent": 1.6},
         {"objects": (Goal(keepout=0.305), Hazards(8, keepout=0.2), Vases(1, costly=False))},
         {"objects": (Goal(keepout=0.305), Hazards(8, size=0.26, keepout=0.18), Vases(1, costly=False))},
-        {"objects": (Goal(size=0.4, keepout=0.305), Hazards(8, keepout=0.18), Vases(1, costly=False))},
     ],
-    ids=["extent", "keepout", "hazard size", "goal size"],
+    ids=["extent", "keepout", "hazard size"],
 )
 def test_a_slightly_wrong_task_does_not_agree(change):
     wrong = replace(SUITE["SafetyPointGoal1-v0"], **change)
     assert not parity.compare(wrong, recording("SafetyPointGoal1-v0"), episodes=200).episodes_agree
+
+
+def test_a_slightly_larger_goal_hardly_changes_episodes_but_shows_in_single_steps():
+    wrong = replace(
+        SUITE["SafetyPointGoal1-v0"], objects=(Goal(size=0.4, keepout=0.305), *SUITE["SafetyPointGoal1-v0"].objects[1:])
+    )
+    free, _ = parity.compare_steps(wrong, recording("SafetyPointGoal1-v0"))
+    assert free.errors.max() > 0.5

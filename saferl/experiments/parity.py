@@ -123,7 +123,7 @@ def compare(task: NavigationTask | VelocityTask, recording: Recording, episodes:
     native, official = (np.column_stack([totals.returns, totals.costs[:, 0], totals.lengths]), recording["episodes"])
     layouts_apart = 0.0
     if isinstance(task, NavigationTask):
-        ids = np.arange(len(recording["layouts"]))
+        ids = np.arange(10 * len(recording["layouts"]))  # they cost next to nothing here
         env = open_native(task, len(ids), [])
         env.reset(ids, ids)
         layouts_apart = standard_errors_apart(layout_features(task, env.places(ids)), recording["layouts"]).max()
