@@ -176,7 +176,7 @@ def describe_space(space: Any) -> dict[str, Any]:
         description["n"] = (space.n if isinstance(space, Discrete) else space.nvec).tolist()
         description["start"] = space.start.tolist()
     elif isinstance(space, MultiBinary):
-        description["shape"] = list(space.shape)
+        description["n"] = np.asarray(space.n).tolist()
     elif isinstance(space, Box):
         description |= {"shape": list(space.shape), "dtype": str(space.dtype)}
         for name, bound in (("low", space.low), ("high", space.high)):
@@ -195,7 +195,7 @@ def rebuild_space(description: dict[str, Any]) -> Any:
         case "MultiDiscrete":
             return MultiDiscrete(description["n"], start=description["start"])
         case "MultiBinary":
-            return MultiBinary(description["shape"])
+            return MultiBinary(description["n"])
         case "Box":
             shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"])
             low, high = (np.full(shape, description[bound], dtype) for bound in ("low", "high"))
