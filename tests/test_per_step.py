@@ -146,7 +146,8 @@ def test_table_updates_on_worked_numbers(algorithm):
 
 @pytest.mark.parametrize("algorithm", ["sarsa", "q-learning-lag", "dqn", "sac-lag"])
 def test_a_budget_in_updates_is_kept_exactly(algorithm):
-    run = quick(algorithm, Uneven if "sac" in algorithm else "OracleRoad-v0", steps=None, updates=123)
+    late = {"learning_starts": 600} if algorithm == "dqn" else {}  # some collects have no update at all
+    run = quick(algorithm, Uneven if "sac" in algorithm else "OracleRoad-v0", steps=None, updates=123, **late)
     assert run.history["updates"].iloc[-1] == 123
 
 

@@ -49,7 +49,8 @@ class ProgressLine:
         for key, limit in self._limits.items():
             parts.append(f"{key} {row[cost_column(key)]:.3g}" + ("" if limit is None else f"/{limit:g}"))
             parts += [f"λ {row[f'lambda/{key}']:.2f}"] if f"lambda/{key}" in row else []
-        parts.append(f"{timedelta(seconds=round(budget.seconds * (1 / budget.spent - 1)))} left")
+        if budget.spent:  # a budget in updates is untouched until learning starts
+            parts.append(f"{timedelta(seconds=round(budget.seconds * (1 / budget.spent - 1)))} left")
         line = "  ".join(parts)
         if not self._console.is_terminal:
             if budget.epoch_is_over:
