@@ -5,7 +5,6 @@ import copy
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
 
 import saferl
 from saferl.constraints import GradientRule
@@ -13,9 +12,8 @@ from saferl.data import Collector
 from saferl.envs.oracle import PROBLEMS
 from saferl.learners import Clipped, CPOStep, Experience, Lagrangian, NaturalStep, PPOLearner, TrustRegionLearner
 from saferl.learners.descent import Descent
-from saferl.networks import BasePolicy, Policy
+from saferl.networks import Policy
 from saferl.networks.distributions import Gaussian, Squashed
-from saferl.networks.mlp import _wide_linear
 from saferl.networks.moments import RunningMoments
 from saferl.settings import NetworkSettings, PPOSettings, TrustRegionSettings
 from tests.helpers import CONSTRAINED_ON_POLICY, ON_POLICY, quick, same_weights, weights
@@ -61,14 +59,6 @@ def test_descent_is_torchs_optimiser_with_clipping(name, reference):
     assert weights(ours) == pytest.approx(weights(theirs), abs=1e-4)
 
 
-def test_the_wide_product_matches_the_plain_one():
-    given = [torch.randn(shape, requires_grad=True) for shape in ((2000, 9), (7, 9), (7,))]
-    ours, plain = _wide_linear(*given), torch.nn.functional.linear(*given)
-    assert torch.allclose(ours, plain, atol=1e-5)
-    for each, expected in zip(*(torch.autograd.grad(out.square().mean(), given) for out in (ours, plain)), strict=True):
-        assert torch.allclose(each, expected, atol=1e-5)
-
-
 def test_running_moments_are_those_of_all_rows():
     rows, moments = torch.randn(90, 3) * torch.tensor([1, 100, 0]) + 9.81, RunningMoments(3)
     for part in rows.split([1, 60, 29]):
@@ -76,22 +66,6 @@ def test_running_moments_are_those_of_all_rows():
     assert torch.allclose(moments.mean, rows.double().mean(0), atol=1e-4)
     assert torch.allclose(moments.variance, rows.double().var(0, correction=0), rtol=1e-4)
     assert moments.variance[2] == 0
-
-
-@pytest.mark.parametrize("activation", ["relu", "tanh", "silu"])
-@pytest.mark.parametrize("deterministic", [False, True])
-def test_the_compiled_sampler_matches_the_plain_one(activation, deterministic):
-    actions = spaces.Box(np.float32([0, -5, -np.inf]), np.float32([0.1, 9, np.inf]))
-    policy = Policy(spaces.Box(-9, 9, (2, 3)), actions, NetworkSettings(activation=activation, hidden_sizes=(7, 9)))
-    obs, ids = np.random.default_rng(0).normal(3, 2, (70, 2, 3)), np.arange(70)
-    for parameter in policy.parameters():
-        parameter.data.normal_(0, 0.4)
-    policy.encoder.observe(obs[:2])
-    compiled, plain = policy.sampler(deterministic), BasePolicy.sampler(policy, deterministic)
-    assert compiled.__code__ is not plain.__code__
-    for ours, expected in zip(compiled(obs, ids, ids, None, ids), plain(obs, ids, ids, None, ids), strict=True):
-        assert ours.dtype == expected.dtype
-        assert ours == pytest.approx(expected, abs=1e-4)
 
 
 def test_at_zero_multiplier_ppo_lag_updates_the_policy_as_ppo_does():

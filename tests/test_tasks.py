@@ -91,15 +91,15 @@ def test_the_closed_form_and_the_sleeping_objects_match_simulating_everything(na
     closed_form = touches = 0
     for step in range(200):
         actions = controller(obs, np.full(8, step), ids)[1]
-        plain._physics.worlds[:], plain._physics.items[:] = fast._physics.worlds, fast._physics.items
-        plain._physics.items["disturbed"] = plain._physics.shapes["kind"] >= motion.VASE
+        plain.physics.worlds[:], plain.physics.items[:] = fast.physics.worlds, fast.physics.items
+        plain.physics.items["disturbed"] = plain.physics.shapes["kind"] >= motion.VASE
         obs, signals, *_ = fast.step(ids, actions)
         expected = plain.step(ids, actions)
-        in_closed_form = fast._physics._casts == motion.DONE
+        in_closed_form = fast.physics.casts == motion.DONE
         assert np.array_equal(signals[:, 1:], expected.signals[:, 1:])
         assert abs(obs - expected.obs)[in_closed_form].max(initial=0) < 1e-6
         errors.append(abs(obs - expected.obs).max())
-        closed_form, touches = closed_form + in_closed_form.sum(), touches + fast._physics.items["touched"].sum()
+        closed_form, touches = closed_form + in_closed_form.sum(), touches + fast.physics.items["touched"].sum()
     assert max(errors) < 1e-3
     assert closed_form > 400
     assert touches > 5
@@ -118,7 +118,7 @@ def test_an_episode_depends_on_neither_copies_nor_threads(name):
 def test_a_diverged_simulation_is_an_error(name):
     env, ids = open_native(TASKS[name], 1, []), np.array([0])
     env.reset(ids, ids)
-    (env._physics.worlds["qvel"] if "Car" in name else env._qvel)[:] = 1e30
+    (env.physics.worlds["qvel"] if "Car" in name else env._qvel)[:] = 1e30
     with pytest.raises(saferl.EnvError, match="diverged"):
         env.step(ids, np.zeros((1, *env.action_space.shape)))
 

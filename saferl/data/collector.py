@@ -10,15 +10,17 @@ from tianshou.data import Batch
 
 from saferl.constraints.kinds import Kinds
 from saferl.data.episodes import Episodes
+from saferl.data.play import play
 from saferl.data.rollout import Rollout
 from saferl.data.transitions import Transitions
 from saferl.envs.batched import BatchedEnv
 from saferl.envs.copies import short_seed
+from saferl.envs.navigation.engine import NavigationEnv
 from saferl.envs.pools.worker import seed_globals
 from saferl.envs.spaces import first_not_finite, leaves_a_choice
 from saferl.errors import EnvError, SettingsError
 from saferl.functional.random import derive_seeds
-from saferl.networks.fast import Sampler
+from saferl.networks.sampling import CompiledSampler, Sampler
 
 STREAMS = ("training", "test", "validation", "verdict", "evaluation", "trial")
 ENDLESS_AFTER = 100_000
@@ -70,7 +72,7 @@ class Collector:
         `episode` (its number), `step` (how many came before it in its episode) and, if there are masks, `mask`.
         """
         self._rollout.clear()
-        lengths = self._run(policy.sampler(), episodes, self._rollout.add).lengths
+        lengths = self._run(policy.sampler(), episodes, self._rollout).lengths
         batch = self._rollout.to_batch()
         self.kinds.finish(batch.cost, lengths.repeat(lengths))
         return batch
@@ -79,7 +81,7 @@ class Collector:
         self, policy: Actor, episodes: int, deterministic: bool = False, on_step: StepHook | None = None
     ) -> Episodes:
         """Return only the totals of each episode, or game."""
-        return self._run(policy.sampler(deterministic), episodes, on_step).by_game(self.env.agents)
+        return self._run(policy.sampler(deterministic), episodes, None, on_step).by_game(self.env.agents)
 
     def state_dict(self) -> dict[str, Any]:
         return {"episodes": self.episodes}
@@ -87,17 +89,29 @@ class Collector:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.episodes = state["episodes"]
 
-    def _run(self, act: Sampler, games: int, hook: StepHook | None) -> Episodes:
+    def _run(self, act: Sampler, games: int, rollout: Rollout | None, on_step: StepHook | None = None) -> Episodes:
         if games < 1:
             raise SettingsError(f"A collect needs at least one episode; got {games}.")
-        count = games * self.env.agents
-        wave = self.env.num_envs if self.env.in_waves else count
-        with _seeded_globals(derive_seeds(self._reset_seed, self.episodes, 1)[0]):
-            waves = [
-                self._run_wave(act, self.episodes + at, min(wave, count - at), hook) for at in range(0, count, wave)
-            ]
+        count, hook = games * self.env.agents, rollout.add if rollout else on_step
+        episodes = None if on_step else self._play(act, count, rollout)
+        if episodes is None:
+            wave = self.env.num_envs if self.env.in_waves else count
+            with _seeded_globals(derive_seeds(self._reset_seed, self.episodes, 1)[0]):
+                starts = range(0, count, wave)
+                waves = [self._run_wave(act, self.episodes + at, min(wave, count - at), hook) for at in starts]
+            episodes = Episodes.joined(waves)
         self.episodes += count
-        return Episodes.joined(waves)
+        return episodes
+
+    def _play(self, act: Sampler, count: int, rollout: Rollout | None) -> Episodes | None:
+        """The episodes by the compiled path, where there is one."""
+        env, horizon, only_sums = self.env, self.horizon, set(self.kinds.names) <= {"sum"}
+        if not (type(env) is NavigationEnv and isinstance(act, CompiledSampler) and horizon and only_sums):
+            return None
+        seeds = [derive_seeds(seed, self.episodes, count) for seed in (self._reset_seed, self._noise_seed)]
+        episodes = play(env, act.arrays, np.column_stack(seeds), horizon, rollout, self.episodes)
+        # The plain loop then meets the same fault, and names its episode and step.
+        return episodes if np.isfinite(episodes.returns).all() else None
 
     def _run_wave(self, act: Sampler, first: int, count: int, hook: StepHook | None) -> Episodes:
         env = self.env

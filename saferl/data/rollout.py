@@ -48,6 +48,19 @@ class Rollout:
         if np.count_nonzero(done := step.done):
             self._ends.add(episode=step.episodes[done], obs=step.next_obs[done], terminated=step.terminated[done])
 
+    def add_episode(
+        self,
+        number: int,
+        obs: np.ndarray,
+        actions: np.ndarray,
+        signals: np.ndarray,
+        last_obs: np.ndarray,
+        terminated: bool,
+    ) -> None:
+        numbers = np.full(len(obs), number)
+        self._steps.add(episode=numbers, step=np.arange(len(obs)), obs=obs, act=actions, signals=signals)
+        self._ends.add(episode=numbers[:1], obs=last_obs[None], terminated=np.array([terminated]))
+
     def clear(self) -> None:
         self._steps.size = self._ends.size = 0
 

@@ -15,8 +15,8 @@ from saferl.learners.off_policy import OffPolicyLearner, Replayed, Target
 from saferl.learners.on_policy import Stats
 from saferl.networks import Policy
 from saferl.networks.encoder import Inputs
-from saferl.networks.fast import Sampler
 from saferl.networks.network import Network
+from saferl.networks.sampling import Sampler
 
 _INITIAL_ALPHA = 0.2
 _TARGET_NOISE_CLIP = 2.5

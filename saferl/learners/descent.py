@@ -4,16 +4,39 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
+from saferl.networks.compiled import Net, kernel
 from saferl.stateful import Stateful
 
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-6, "amsgrad": False, "maximize": False, "fused": True}
-_RMSPROP: dict[str, Any] = {"alpha": 0.99, "eps": 1e-6, "weight_decay": 0, "momentum": 0, "centered": False}
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-6
+_ADAM: dict[str, Any] = {"beta1": _BETA1, "beta2": _BETA2, "eps": _EPSILON, "amsgrad": False, "maximize": False}
+_RMSPROP: dict[str, Any] = {"alpha": 0.99, "eps": _EPSILON, "weight_decay": 0, "momentum": 0, "centered": False}
 _ADAMW_DECAY = 0.01
+
+
+@kernel
+def _adam(
+    vector: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    steps: np.ndarray,
+    rate: float,
+    decay: float,
+) -> None:
+    """torch's `adam`, without the dispatching that is most of its time on a small network."""
+    steps[()] += 1
+    size, correction = np.float32(rate / (1 - _BETA1 ** steps[()])), np.float32(1 / (1 - _BETA2 ** steps[()]))
+    for index in range(len(vector)):
+        mean[index] += np.float32(1 - _BETA1) * (gradient[index] - mean[index])
+        square[index] += np.float32(1 - _BETA2) * (gradient[index] * gradient[index] - square[index])
+        step = size * mean[index] / (np.sqrt(square[index] * correction) + np.float32(_EPSILON))
+        vector[index] = vector[index] * np.float32(1 - rate * decay) - step
 
 
 class FlatWeights:
@@ -27,6 +50,11 @@ class FlatWeights:
     def gradient(self, value: Tensor, **options: Any) -> Tensor:
         parts = torch.autograd.grad(value, self.parameters, materialize_grads=True, **options)
         return torch.cat([part.reshape(-1) for part in parts])
+
+    def shared_with(self, net: Net) -> tuple[Net, np.ndarray]:
+        """`net` on the end of `vector` in place of its own copy; and what comes before, a Gaussian's `log_std`."""
+        before, own = np.split(self.vector.numpy(), [-len(net.parameters)])
+        return net._replace(parameters=own), before
 
 
 class Descent(Stateful):
@@ -42,7 +70,11 @@ class Descent(Stateful):
 
     def step(self, loss: Tensor, rate: float) -> bool:
         """Lower `loss`. Return False, with the weights untouched, if its gradient is not finite."""
-        vector, gradient = self.weights.vector, self.weights.gradient(loss)
+        return self.follow(self.weights.gradient(loss), rate)
+
+    def follow(self, gradient: Tensor, rate: float) -> bool:
+        """As `step`, given the gradient."""
+        vector = self.weights.vector
         norm = torch.linalg.vector_norm(gradient).item()
         if not math.isfinite(norm):
             return False
@@ -53,11 +85,14 @@ class Descent(Stateful):
         elif self.optimizer == "rmsprop":
             rmsprop([vector], [gradient], [self.mean_square], [], [], [self.steps], lr=rate, **_RMSPROP)
         else:
-            decay: dict[str, Any] = {
-                "weight_decay": _ADAMW_DECAY * (self.optimizer == "adamw"),
-                "decoupled_weight_decay": True,
-            }
-            adam([vector], [gradient], [self.mean], [self.mean_square], [], [self.steps], lr=rate, **_ADAM | decay)
+            decay = _ADAMW_DECAY * (self.optimizer == "adamw")
+            if vector.is_cpu:
+                _adam(
+                    *(part.numpy() for part in (vector, gradient, self.mean, self.mean_square, self.steps)), rate, decay
+                )
+            else:
+                options = _ADAM | {"lr": rate, "weight_decay": decay, "decoupled_weight_decay": True, "fused": True}
+                adam([vector], [gradient], [self.mean], [self.mean_square], [], [self.steps], **options)
         return True
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

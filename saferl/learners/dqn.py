@@ -12,7 +12,7 @@ from saferl.learners.descent import Descent
 from saferl.learners.off_policy import OffPolicyLearner, Replayed, Target
 from saferl.learners.on_policy import Stats
 from saferl.networks import Policy
-from saferl.networks.fast import Sampler
+from saferl.networks.sampling import Sampler
 from saferl.settings.per_step import DQNSettings
 
 
@@ -29,19 +29,18 @@ class DQNLearner(OffPolicyLearner):
         return super().end(*args) | {"epsilon": self.settings.epsilon_at(self._progress)}
 
     def sampler(self, deterministic: bool = False) -> Sampler:
-        own, space, epsilon = (
-            self.policy.sampler(),
-            self.policy.action_space,
-            self.settings.epsilon_at(self._progress),
-        )
+        own, space = self.policy.sampler(), self.policy.action_space
+        epsilon = self.settings.epsilon_at(self._progress)
 
         def sample(
             obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray, masks: np.ndarray | None, ids: np.ndarray
         ) -> tuple[np.ndarray, np.ndarray]:
-            raw = own(obs, steps, seeds, masks, ids)[0]
             draws = uniform_rows(~seeds, steps, 1 + int(space.n))  # apart from the policy's own noise
             explores = draws[:, 0] < (1 if self.is_warming_up else epsilon)
-            raw[explores, 0] = (draws[:, 1:] * (1 if masks is None else masks)).argmax(1)[explores]
+            raw = (draws[:, 1:] * (1 if masks is None else masks)).argmax(1)[:, None]
+            # A policy that counts its steps must see every one.
+            if self.policy.state_size or not explores.all():
+                raw = np.where(explores[:, None], raw, own(obs, steps, seeds, masks, ids)[0])
             return raw, raw[:, 0] + space.start
 
         return sample

@@ -1,6 +1,7 @@
 """What the replay learners share: when to update, the sampled rows, and target networks."""
 
 import copy
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -124,8 +125,9 @@ class OffPolicyLearner(PerStepLearner):
 
     def value_stats(self, loss: Tensor, values: Tensor, targets: Tensor, replayed: Replayed) -> Stats:
         """The loss, and the reward's Q, target and n-step reward in the reward's own units."""
-        columns = (
-            np.stack([part.numpy(force=True)[:, 0] for part in (values, targets, replayed.signals)]) * self.scale[0]
+        columns = self.scale[0] * np.array(
+            [each.numpy(force=True)[:, 0] for each in (values, targets, replayed.signals)]
         )
-        (q, target, reward), spread = columns.mean(1).tolist(), float(columns[0].std())
+        (q, target, reward), squares = (columns.sum(1) / len(values)).tolist(), columns[0] @ columns[0]
+        spread = math.sqrt(max(squares / len(values) - q * q, 0))
         return {"value_loss": loss.item(), "q": q, "q_std": spread, "q_target": target, "replayed_reward": reward}

@@ -16,6 +16,7 @@ from saferl.data.episodes import Episodes, episode_ends
 from saferl.errors import SettingsError
 from saferl.functional.returns import discounted_returns, generalized_advantages
 from saferl.functional.surrogates import standardize, value_loss
+from saferl.learners import compiled
 from saferl.learners.descent import Descent
 from saferl.networks import Critic, Policy
 from saferl.networks.distributions import Distribution
@@ -40,6 +41,10 @@ class Experience:
     def penalized(self, multipliers: np.ndarray) -> Tensor:
         """A_reward − λ·A_cost [N], standardised."""
         return standardize(self.advantages @ self.advantages.new_tensor([1, *-multipliers]))
+
+    @property
+    def acted(self) -> compiled.Acted:
+        return compiled.Acted(self.inputs.features.numpy(), self.actions.numpy(), self.log_probs.numpy())
 
 
 class Sample(NamedTuple):
@@ -176,13 +181,19 @@ class OnPolicyLearner(Stateful, ABC):
         return values[: len(batch)], values[len(batch) :].numpy(force=True)
 
     def _fit_critic(self, inputs: Inputs, values: Tensor, targets: Tensor, decay: float) -> tuple[float, int]:
-        settings, losses, failures = self.settings, [], 0
+        settings, descent, losses, failures = self.settings, self.critic_descent, [], 0
+        net = self.critic.network.compiled() if settings.value_loss == "mse" and not settings.value_clip else None
+        net = net and descent.weights.shared_with(net)[0]
         for rows in self.minibatches(inputs, stream=1):
-            predicted = self.critic.network(inputs[rows])
-            wanted, before = targets.index_select(0, rows), values.index_select(0, rows)
-            loss = value_loss(predicted, wanted, before, settings.value_loss, settings.value_clip)
-            failures += not self.critic_descent.step(loss, settings.critic_lr * decay)
-            losses.append(loss.item())
+            if net:
+                loss, slopes = compiled.squared_error(net, inputs.features.numpy(), targets.numpy(), rows.numpy())
+                gradient = torch.from_numpy(slopes)
+            else:
+                predicted = self.critic.network(inputs[rows])
+                error = value_loss(predicted, targets[rows], values[rows], settings.value_loss, settings.value_clip)
+                loss, gradient = error.item(), descent.weights.gradient(error)
+            failures += not descent.follow(gradient, settings.critic_lr * decay)
+            losses.append(loss)
         return float(np.mean(losses)), failures
 
     def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, Any]:

@@ -14,8 +14,8 @@ from saferl.constraints.status import CostGauge
 from saferl.data import Episodes
 from saferl.data.transitions import Transitions
 from saferl.learners.on_policy import Stats
-from saferl.networks.fast import Sampler
 from saferl.networks.heads import ValueHead
+from saferl.networks.sampling import Sampler
 from saferl.stateful import Stateful
 
 
@@ -24,16 +24,7 @@ class PerStepLearner(Stateful, ABC):
     through `note`; and `end`, where those last ones move λ.
     """
 
-    transient = (
-        "before_update",
-        "after_update",
-        "use_second_core",
-        "_sums",
-        "_seen",
-        "_next_actions",
-        "_unmasked",
-        "_preference",
-    )
+    transient = ("before_update", "after_update", "_sums", "_seen", "_next_actions", "_unmasked", "_preference")
 
     def __init__(self, policy: Any, rule: MultiplierRule | None, costs: int, settings: Any) -> None:
         self.policy, self.rule, self.costs, self.settings = policy, rule, costs, settings

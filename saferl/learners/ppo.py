@@ -1,14 +1,17 @@
 """Minibatch policy updates, with the objective as the part that varies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from saferl.constraints import CostStatus, MultiplierRule
 from saferl.functional.surrogates import clipped_gain, standardize
+from saferl.learners import compiled
 from saferl.learners.descent import Descent
 from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats
 from saferl.networks import Policy
@@ -18,6 +21,8 @@ from saferl.stateful import Stateful
 
 _REVIVAL_SHARE, _REVIVAL_WEIGHT = 0.02, 0.1
 _CLIP_RANGE = PPOSettings.model_fields["clip_range"].default
+
+Differentiated = tuple[float, float, Tensor]  # a minibatch's loss, its KL from the collecting policy, and the gradient
 
 
 @dataclass
@@ -83,25 +88,17 @@ class PPOLearner(OnPolicyLearner):
     def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
         settings, rate = self.settings, self.settings.lr * decay
         advantages, stats = self.objective.prepare(experience, status)
+        differentiate = self._compiled_loss(experience, advantages) or partial(
+            self._loss, experience, advantages, decay
+        )
         losses: list[float] = []
         failures, kl = 0, 0.0
         for rows in self.minibatches(experience.inputs, stream=0):
-            distribution = self.policy(experience.inputs[rows])
-            log_probs = distribution.log_prob(experience.actions.index_select(0, rows))
-            log_ratio = log_probs - experience.log_probs.index_select(0, rows)
-            ratio = log_ratio.exp()
-            kl = float((ratio.numpy(force=True) - log_ratio.numpy(force=True)).mean()) - 1
+            loss, kl, gradient = differentiate(rows)
             if losses and settings.target_kl and kl > settings.target_kl:
                 break
-            minibatch = Minibatch(ratio, advantages.index_select(0, rows), distribution, experience, rows)
-            loss = self.objective.loss(minibatch)
-            if settings.entropy_bonus:
-                loss = loss - settings.entropy_bonus * distribution.entropy().mean()
-            if self.costs and isinstance(distribution, Categorical):
-                # An action whose chance has fallen to nothing is never tried again, however high λ then climbs.
-                loss = loss + _REVIVAL_WEIGHT * distribution.shortfall(_REVIVAL_SHARE * max(decay, 1e-3) ** 2).mean()
-            failures += not self.descent.step(loss, rate)
-            losses.append(loss.item())
+            failures += not self.descent.follow(gradient, rate)
+            losses.append(loss)
         return stats | {
             "policy_loss": float(np.mean(losses)),
             "kl": kl,
@@ -109,3 +106,31 @@ class PPOLearner(OnPolicyLearner):
             "gradient_steps": len(losses) - failures,
             "failed_steps": failures,
         }
+
+    def _loss(self, experience: Experience, advantages: Tensor, decay: float, rows: Tensor) -> Differentiated:
+        distribution = self.policy(experience.inputs[rows])
+        log_probs = distribution.log_prob(experience.actions.index_select(0, rows))
+        log_ratio = log_probs - experience.log_probs.index_select(0, rows)
+        ratio = log_ratio.exp()
+        loss = self.objective.loss(Minibatch(ratio, advantages.index_select(0, rows), distribution, experience, rows))
+        if self.settings.entropy_bonus:
+            loss = loss - self.settings.entropy_bonus * distribution.entropy().mean()
+        if self.costs and isinstance(distribution, Categorical):
+            # An action whose chance has fallen to nothing is never tried again, however high λ then climbs.
+            loss = loss + _REVIVAL_WEIGHT * distribution.shortfall(_REVIVAL_SHARE * max(decay, 1e-3) ** 2).mean()
+        kl = float((ratio.numpy(force=True) - log_ratio.numpy(force=True)).mean()) - 1
+        return loss.item(), kl, self.descent.weights.gradient(loss)
+
+    def _compiled_loss(self, experience: Experience, advantages: Tensor) -> Callable[[Tensor], Differentiated] | None:
+        """`_loss` in one compiled call, for the clipped objective and a plain Gaussian policy."""
+        objective, net = self.objective, self.policy.compiled()
+        is_clipped = isinstance(objective, Clipped) and type(objective).loss is Clipped.loss
+        if not (net and is_clipped) or self.settings.entropy_bonus:
+            return None
+        fixed = (*self.descent.weights.shared_with(net), experience.acted, advantages.numpy(force=True))
+
+        def differentiate(rows: Tensor) -> Differentiated:
+            loss, kl, gradient = compiled.clipped_loss(*fixed, rows.numpy(), objective.clip_range)
+            return loss, kl, torch.from_numpy(gradient)
+
+        return differentiate

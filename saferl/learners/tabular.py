@@ -11,7 +11,7 @@ from saferl.errors import EnvError
 from saferl.functional.random import uniform
 from saferl.learners.per_step import PerStepLearner
 from saferl.networks import TablePolicy
-from saferl.networks.fast import Sampler
+from saferl.networks.sampling import Sampler
 from saferl.networks.table import state_keys
 from saferl.settings.per_step import TabularSettings
 

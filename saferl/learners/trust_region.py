@@ -13,6 +13,7 @@ from saferl.constraints import CostStatus
 from saferl.constraints.status import Drift
 from saferl.functional.conjugate_gradient import natural_basis
 from saferl.functional.surrogates import standardize
+from saferl.learners import compiled
 from saferl.learners.descent import FlatWeights
 from saferl.learners.on_policy import Experience, OnPolicyLearner, Stats, shuffled_parts
 from saferl.networks import Policy
@@ -82,9 +83,8 @@ class TrustRegionLearner(OnPolicyLearner):
         stats |= {"max_kl": self.settings.max_kl * decay, "cost_change_measured": status.cost - self.last_cost}
         self.last_cost, excess = status.cost, self.drift.excess(status)
 
-        start, surrogates = self._weights.vector.clone(), self._surrogates(experience, advantages)[0]
-        modelled = surrogates if self.step.models_costs else surrogates[:1]
-        gradients = torch.stack([self._weights.gradient(part, retain_graph=True) for part in modelled])
+        start = self._weights.vector.clone()
+        before, gradients = self._differentiate(experience, advantages)
         case, trial, predicted, backtracks = "not finite", None, np.zeros(len(gradients)), 0
         share = 1.0
         if (basis := self._basis(experience, gradients)) is not None:
@@ -93,7 +93,6 @@ class TrustRegionLearner(OnPolicyLearner):
             step, case = self.step.propose(model)
             share = min(1.0, math.sqrt(2 * model.max_kl) / (np.linalg.norm(step) or 1))
             step = step * share
-            before = surrogates.double().numpy(force=True)
             for backtracks in range(self.settings.max_backtracks + 1):
                 tried = step * self.settings.backtrack_ratio**backtracks
                 self._weights.vector.copy_(start + basis.new_tensor(tried) @ basis)
@@ -118,6 +117,19 @@ class TrustRegionLearner(OnPolicyLearner):
             "backtracks": backtracks,
             "failed_steps": int(trial is None),
         }
+
+    def _differentiate(self, experience: Experience, advantages: Tensor) -> tuple[np.ndarray, Tensor]:
+        """The surrogates at the collecting policy, and the gradients of those that the step models."""
+        modelled = advantages.shape[1] if self.step.models_costs else 1
+        if (net := self.policy.compiled()) and not self.settings.entropy_bonus:
+            # Without clipping, PPO's loss is the surrogate with its sign turned. Every ratio is 1, and so each is 0.
+            fixed, rows = (*self._weights.shared_with(net), experience.acted), np.arange(len(advantages))
+            columns = advantages.T[:modelled].contiguous().numpy()
+            slopes = [-compiled.clipped_loss(*fixed, column, rows, math.inf)[2] for column in columns]
+            return np.zeros(advantages.shape[1]), torch.from_numpy(np.stack(slopes))
+        surrogates = self._surrogates(experience, advantages)[0]
+        gradients = [self._weights.gradient(part, retain_graph=True) for part in surrogates[:modelled]]
+        return surrogates.double().numpy(force=True), torch.stack(gradients)
 
     def _surrogates(self, experience: Experience, advantages: Tensor) -> tuple[Tensor, Tensor]:
         """mean((ratio − 1)·A) for each column of `advantages`, and the mean KL from the collecting policy."""
@@ -148,6 +160,10 @@ class TrustRegionLearner(OnPolicyLearner):
         """v ↦ (H + damping·I)·v, where H is the Hessian of the mean KL over a sample of the collect."""
         rng = np.random.default_rng([self.shuffle_seed, self.updates, 0])
         rows = shuffled_parts(experience.inputs, math.ceil(len(experience.inputs) / self.settings.fisher_steps), rng)[0]
-        kl = experience.collected_by[rows].kl(self.policy(experience.inputs[rows])).mean()
+        inputs, damping = experience.inputs, self.settings.cg_damping
+        if net := self.policy.compiled():
+            fixed = (*self._weights.shared_with(net), inputs.features.numpy(), rows.numpy())
+            return lambda v: torch.from_numpy(compiled.fisher_product(*fixed, v.numpy())) + damping * v
+        kl = experience.collected_by[rows].kl(self.policy(inputs[rows])).mean()
         slope = self._weights.gradient(kl, create_graph=True)
-        return lambda v: self._weights.gradient(slope @ v, retain_graph=True) + self.settings.cg_damping * v
+        return lambda v: self._weights.gradient(slope @ v, retain_graph=True) + damping * v

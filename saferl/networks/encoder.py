@@ -43,7 +43,8 @@ def _channels_last(shape: tuple[int, ...]) -> bool:
 class Encoder(nn.Module):
     """Standardises numbers, makes choices one-hot and sets images aside. With a `horizon`, adds the time left."""
 
-    _here: Tensor
+    shift: Tensor
+    gain: Tensor
 
     def __init__(self, space: Any, normalize: bool, horizon: int | None, has_memory: bool) -> None:
         super().__init__()
@@ -63,7 +64,10 @@ class Encoder(nn.Module):
         self.size = sum(map(self._width, self.leaves)) + (horizon is not None)
         shapes = [leaf.space.shape for leaf in self.leaves if leaf.is_image]
         self.image_shapes = [(s[2], *s[:2]) if _channels_last(s) else (1, *s)[-3:] for s in shapes]
-        self.register_buffer("_here", torch.zeros(0), persistent=False)
+        self.register_buffer("shift", torch.zeros(width), persistent=False)
+        self.register_buffer("gain", torch.ones(width), persistent=False)
+        self.register_load_state_dict_post_hook(Encoder._follow_moments)
+        self._follow_moments()
 
     @staticmethod
     def _width(leaf: Leaf) -> int:
@@ -83,8 +87,8 @@ class Encoder(nn.Module):
     def tensor(self, values: Any) -> Tensor:
         """An array as a tensor on the networks' device, with floats in single precision."""
         array = np.asarray(values)
-        array = np.require(array, np.float32 if array.dtype.kind == "f" else array.dtype, ["C", "W"])
-        return torch.from_numpy(array).to(self._here.device)
+        array = np.asarray(array, np.float32 if array.dtype.kind == "f" else None, order="C")
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.gain.device)
 
     def columns(self, obs: Any) -> list[Tensor]:
         return [self.tensor(leaf.column(obs)) for leaf in self.leaves]
@@ -92,14 +96,17 @@ class Encoder(nn.Module):
     def observe(self, obs: Any) -> None:
         if self.moments is not None:
             self.moments.update(self._joined_numbers(self.columns(obs)))
+            self._follow_moments()
 
-    def shift_and_gain(self) -> tuple[Tensor, Tensor]:
-        assert self.moments is not None
+    def _follow_moments(self, *_: object) -> None:
+        if self.moments is None:
+            return
         mean, spread = self.moments.mean, self.moments.variance.sqrt()
         # What has never varied is not magnified, so that its first change is no shock.
         # If nothing has, as in a bandit, the features are 1: a network learns next to nothing from zeros.
         varies = spread > 1e-6 * mean.abs()
-        return torch.where(varies.any(), mean, mean - 1).float(), torch.where(varies, 1 / spread, 1.0).float()
+        self.shift = torch.where(varies.any(), mean, mean - 1).float()
+        self.gain = torch.where(varies, 1 / spread, 1.0).float()
 
     def forward(self, obs: Any, steps: Any = None, masks: Any = None) -> Inputs:
         """Encode packed observations, or a batch's column of them, that came after `steps` [n] steps."""
@@ -117,8 +124,7 @@ class Encoder(nn.Module):
         if self._numbers:
             parts.append(self._joined_numbers(columns))
         if self.moments is not None:
-            shift, gain = self.shift_and_gain()
-            parts[0] = (parts[0] - shift).mul_(gain).clamp_(-FEATURE_LIMIT, FEATURE_LIMIT)
+            parts[0] = (parts[0] - self.shift).mul_(self.gain).clamp_(-FEATURE_LIMIT, FEATURE_LIMIT)
         for leaf, column in zip(self.leaves, columns, strict=True):
             space = leaf.space
             if leaf.is_image:

@@ -3,31 +3,24 @@
 import math
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from saferl.errors import SettingsError
+from saferl.networks.compiled import ACTIVATIONS, Net, forward_all
 from saferl.settings import NetworkSettings
 from saferl.settings.code import name_of, resolve_code
 
-_HAS_WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
-_MANY_ROWS = 1500
+_MANY_ROWS = 256
+_LARGEST_LAYER = 2**16  # weights. Larger layers leave the cache, and are better served by torch and its threads.
 _ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "silu": nn.functional.silu}
-
-
-def _wide_linear(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`linear` as a 1 × 1 convolution, which torch gives to oneDNN if it is dilated.
-
-    On an AMD processor with AVX-512, that took a quarter less time than torch's matrix product.
-    """
-    image = features[None, :, None].permute(0, 3, 1, 2)
-    return nn.functional.conv2d(image, weight[:, :, None, None], bias, dilation=2).permute(0, 2, 3, 1).flatten(0, 2)
 
 
 class MLP(nn.Module):
     def __init__(self, sizes: tuple[int, ...], activation: str, output_gain: float) -> None:
         super().__init__()
-        self.activation = activation
+        self.sizes, self.activation = sizes, activation
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for index, (inputs, outputs) in enumerate(pairwise(sizes), start=2):
             layer = nn.Linear(inputs, outputs)
@@ -38,13 +31,24 @@ class MLP(nn.Module):
         self.layers = tuple(zip(self.weights, self.biases, strict=True))
 
     def forward(self, features: Tensor) -> Tensor:
+        is_inference = not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+        if is_inference and len(features) >= _MANY_ROWS and (net := self.compiled()):
+            return torch.from_numpy(forward_all(net, features.detach().contiguous().numpy()))
         activate = _ACTIVATIONS[self.activation]
-        is_large = (
-            _HAS_WIDE_VECTORS and not torch.compiler.is_compiling() and features.is_cpu and len(features) >= _MANY_ROWS
-        )
         for weight, bias in self.layers[:-1]:
-            features = activate((_wide_linear if is_large else nn.functional.linear)(features, weight, bias))
+            features = activate(nn.functional.linear(features, weight, bias))
         return nn.functional.linear(features, *self.layers[-1])
+
+    def compiled(self) -> Net | None:
+        """The network for the compiled kernels, with a copy of its weights; or None, if they do not suit it."""
+        for part in self.parameters():
+            if (
+                not (part.is_cpu and part.requires_grad and part.dtype == torch.float32)
+                or part.numel() > _LARGEST_LAYER
+            ):
+                return None
+        parameters = np.concatenate([part.detach().numpy().ravel() for part in self.parameters()])
+        return Net(parameters, np.array(self.sizes), ACTIVATIONS.index(self.activation))
 
 
 def make_core(settings: NetworkSettings, inputs: int, outputs: int, output_gain: float) -> nn.Module:

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from saferl.networks.compiled import Net
 from saferl.networks.encoder import Encoder, Inputs
-from saferl.networks.mlp import make_core
+from saferl.networks.mlp import MLP, make_core
 from saferl.settings import NetworkSettings
 
 _IMAGE_FEATURES = 64
@@ -106,7 +107,8 @@ class Network(nn.Module):
         features = self._see(inputs)
         if self.memory is not None:
             features = torch.cat([features, self.memory(features, inputs.steps)], dim=1)
-        return _in_blocks(self.core, features if extra is None else torch.cat([features, extra], dim=1))
+        features = features if extra is None else torch.cat([features, extra], dim=1)
+        return self.core(features) if isinstance(self.core, MLP) else _in_blocks(self.core, features)
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of n episodes: the outputs, and the memory's next state."""
@@ -115,6 +117,10 @@ class Network(nn.Module):
             recalled, state = self.memory.step(features, state)
             features = torch.cat([features, recalled], dim=1)
         return self.core(features), state
+
+    def compiled(self) -> Net | None:
+        """As `MLP.compiled`, if that is all there is to this network."""
+        return self.core.compiled() if isinstance(self.core, MLP) and not (self.images or self.memory) else None
 
     def _see(self, inputs: Inputs) -> Tensor:
         if not inputs.images:

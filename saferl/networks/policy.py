@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from saferl.envs.spaces import Packer, as_mask, leaves_a_choice
 from saferl.errors import SettingsError
 from saferl.functional.random import normal_rows
+from saferl.networks.compiled import Net, unpack
 from saferl.networks.encoder import Encoder, Inputs
-from saferl.networks.fast import Sampler, compiled_sampler
-from saferl.networks.heads import CategoricalHead, make_head
+from saferl.networks.heads import CategoricalHead, GaussianHead, make_head
 from saferl.networks.network import Network
+from saferl.networks.sampling import CompiledSampler, GaussianArrays, Sampler
 from saferl.settings import NetworkSettings
 
 # Settings of a policy's run that scoring takes over by default.
@@ -184,4 +185,15 @@ class Policy(BasePolicy):
         return self.head(outputs, masks), memory if steps is None else torch.cat([memory, steps[:, None] + 1], dim=1)
 
     def sampler(self, deterministic: bool = False) -> Sampler:
-        return compiled_sampler(self.encoder, self.network, self.head, deterministic) or super().sampler(deterministic)
+        net = self.compiled()
+        if net is None or not self.encoder.is_plain:
+            return super().sampler(deterministic)
+        scaling = np.stack([self.encoder.shift.numpy(), self.encoder.gain.numpy()])
+        box = np.vstack([self.head.log_std.detach().exp().numpy() * (not deterministic), self.head.box.numpy()])
+        layers = tuple(unpack(net.parameters, net.sizes))
+        return CompiledSampler(GaussianArrays(layers, net.activation, scaling, box), self.head.space)
+
+    def compiled(self) -> Net | None:
+        """As `Network.compiled`, if the policy is a Gaussian about that network's outputs."""
+        is_plain = type(self) is Policy and type(self.head) is GaussianHead and self.head.log_std.requires_grad
+        return self.network.compiled() if is_plain else None

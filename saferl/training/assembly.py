@@ -13,6 +13,7 @@ from saferl.envs.batched import BatchedEnv
 from saferl.envs.simulations import default_threads
 from saferl.envs.sources import open_env, open_second_env
 from saferl.errors import SettingsError
+from saferl.learners.on_policy import OnPolicyLearner
 from saferl.networks import BasePolicy, Policy, TablePolicy
 from saferl.networks.policy import SCORING_SETTINGS
 from saferl.settings import NetworkSettings
@@ -66,7 +67,8 @@ def assemble(
         if start:
             _warm_start(policy, start, env)
         learner = algorithm.build(policy, costs, settings)
-    learner.use_second_core = (settings.threads or default_threads()) > 1
+    if isinstance(learner, OnPolicyLearner):
+        learner.use_second_core = (settings.threads or default_threads()) > 1
     policy.trained_under = {name: getattr(settings, name) for name in SCORING_SETTINGS}
 
     # One episode, so that a faulty environment fails before anything is written.

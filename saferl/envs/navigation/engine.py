@@ -23,14 +23,21 @@ class NavigationEnv(BatchedEnv):
         declared = (*task.cost_keys, "cost_sum", "goal_met")
         self.keys = declared if keys is None else tuple(keys)
         in_row = np.array([0, *(1 + FIELDS.index(key) for key in declared)])
-        self._columns = in_row[signal_columns(task.name, self.keys, declared)]
-        self._physics = Physics(task, num_envs, threads)
+        self.columns = in_row[signal_columns(task.name, self.keys, declared)]
+        self.physics, self.threads = Physics(task, num_envs, threads), threads
+        self._twins: list[NavigationEnv] = []
 
-        self.step_seconds = SUBSTEPS * float(self._physics.rules["timestep"][0])
-        sensors, size = self._physics.rules[["sensor_count", "obs_size"]][0]
+        self.step_seconds = SUBSTEPS * float(self.physics.rules["timestep"][0])
+        sensors, size = self.physics.rules[["sensor_count", "obs_size"]][0]
         is_sensor = np.arange(size) < sensors
         self.observation_space = Box(np.where(is_sensor, -np.inf, 0), np.where(is_sensor, np.inf, 1), dtype=np.float64)
         self.action_space = Box(-1, 1, (2,), np.float64)
+
+    def twins(self, num_envs: int) -> list["NavigationEnv"]:
+        """A single-threaded environment like this one for each of its threads."""
+        if not self._twins or self._twins[0].num_envs != num_envs:
+            self._twins = [NavigationEnv(self.task, num_envs, self.keys, threads=1) for _ in range(self.threads)]
+        return self._twins
 
     def largest_step_cost(self, key: str) -> float:
         return 1.0
@@ -40,7 +47,7 @@ class NavigationEnv(BatchedEnv):
         if set(options) - {"layout"}:
             raise SettingsError(f"The only reset option of {self.name} is 'layout'; got {list(options)}.")
         fixed = layout.read_layout(self.task, options.get("layout", {}))
-        physics = self._physics
+        physics = self.physics
         physics.worlds[ids] = 0
         physics.items[ids] = 0
         physics.worlds["seed"][ids] = seeds
@@ -49,22 +56,22 @@ class NavigationEnv(BatchedEnv):
         return self._begin(ids)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
-        self._physics.advance(ids, np.asarray(actions, np.float64))
-        return Step(*scoring.score(*self._physics.records, ids, self._columns))
+        self.physics.advance(ids, np.asarray(actions, np.float64))
+        return Step(*scoring.score(*self.physics.records, ids, self.columns))
 
     def world(self, copy: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """One copy's records, to draw it: the world, its items and their shapes."""
-        return self._physics.worlds[copy], self._physics.items[copy], self._physics.shapes
+        return self.physics.worlds[copy], self.physics.items[copy], self.physics.shapes
 
     def places(self, ids: np.ndarray) -> np.ndarray:
         """x and y [n, 1 + objects, 2] of the robot, then of each object in the task's order."""
-        physics = self._physics
+        physics = self.physics
         return np.concatenate([physics.worlds["qpos"][ids, None, :2], physics.items["pose"][ids, :, :2]], axis=1)
 
     def restore(self, ids: np.ndarray, states: Mapping[str, np.ndarray]) -> None:
         """Put worlds in states recorded from the official engine."""
         self.reset(ids, ids)
-        physics = self._physics
+        physics = self.physics
         worlds, items = physics.worlds, physics.items
         for name in ("qpos", "qvel"):
             worlds[name][ids, : states[name].shape[1]] = states[name]
@@ -83,5 +90,5 @@ class NavigationEnv(BatchedEnv):
         items["warmstart"][ids] = states["warmstart"]
 
     def _begin(self, ids: np.ndarray) -> np.ndarray:
-        self._physics.advance(ids, np.zeros((len(ids), 2)), substeps=0)
-        return scoring.begin(*self._physics.records, ids)
+        self.physics.advance(ids, np.zeros((len(ids), 2)), substeps=0)
+        return scoring.begin(*self.physics.records, ids)

@@ -57,7 +57,7 @@ class Physics:
         self._task, self._threads = task, threads
         self._timestep = float(self.rules["timestep"][0])
         self.gremlin_path = _trace_gremlin(task, self._timestep)
-        self._casts = np.zeros(count, np.int64)
+        self.casts = np.zeros(count, np.int64)
         self._stages: dict[int, _Stage] = {}
 
     def __getstate__(self) -> dict:
@@ -65,9 +65,12 @@ class Physics:
 
     def advance(self, ids: np.ndarray, actions: np.ndarray, substeps: int = SUBSTEPS) -> None:
         """Apply `actions` in the worlds `ids`. With no substeps, only bring their sensors up to date."""
-        if not motion.plan(*self.records, self.gremlin_path, ids, actions, substeps, self._casts):
-            return
-        casts = self._casts[: len(ids)]
+        if motion.plan(*self.records, self.gremlin_path, ids, actions, substeps, self.casts):
+            self.simulate(ids, substeps)
+
+    def simulate(self, ids: np.ndarray, substeps: int = SUBSTEPS) -> None:
+        """Take the steps that `motion.plan` has left to MuJoCo."""
+        casts = self.casts[: len(ids)]
         for cast in set(casts.tolist()) - {motion.DONE}:
             if cast not in self._stages:
                 self._stages[cast] = _Stage(self._task, self._timestep, cast, len(self.worlds), self._threads)

@@ -51,19 +51,25 @@ def find_python_310() -> str:
 
 
 def official_python() -> str:
-    """The interpreter that has the official package, in SAFERL_CACHE or the user's cache folder."""
+    """The interpreter that has the official package."""
+    return python_310_with(PACKAGE)
+
+
+def python_310_with(package: str, *others: str) -> str:
+    """The interpreter of an environment for `package`, in SAFERL_CACHE or the user's cache folder."""
     cache = Path(os.environ.get("SAFERL_CACHE") or user_cache_path("saferl"))
-    home = cache / PACKAGE.replace("==", "-")
+    home = cache / package.replace("==", "-")
     python, finished = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python"), home / "finished"
     cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / "official.lock"):
+    with FileLock(cache / f"{home.name}.lock"):
         if finished.exists() and python.exists():
             return str(python)
         base = find_python_310()
-        print(f"saferl: installing {PACKAGE} from PyPI into {home}, with {base}. This happens once.", file=sys.stderr)
+        print(f"saferl: installing {package} from PyPI into {home}, with {base}. This happens once.", file=sys.stderr)
         shutil.rmtree(home, ignore_errors=True)  # what an interrupted set-up left
-        for step in (("venv", "--no-project", "--python", base, home), ("pip", "install", "--python", python, PACKAGE)):
+        create = ("venv", "--no-project", "--python", base, home)
+        for step in (create, ("pip", "install", "--python", python, package, *others)):
             if (result := _uv(*step)).returncode:
-                raise EnvError(f"Installing {PACKAGE} failed:\n{result.stderr.strip()}")
+                raise EnvError(f"Installing {package} failed:\n{result.stderr.strip()}")
         finished.touch()
     return str(python)
