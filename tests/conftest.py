@@ -25,6 +25,6 @@ def cli(capsys):
             status = main([str(word) for word in arguments])
         except SystemExit as stop:
             status = stop.code
-        return (status, *capsys.readouterr())
+        return status, *capsys.readouterr()
 
     return run

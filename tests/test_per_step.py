@@ -42,7 +42,7 @@ def test_n_step_returns_for_reward_and_cost_stay_within_their_episodes():
 def test_a_fractional_cost_after_an_integer_zero_is_kept():
     class LateCost(Uneven):
         def step(self, action):
-            return (*super().step(action)[:4], {"cost": 0 if self.steps == 1 else 0.7})
+            return *super().step(action)[:4], {"cost": 0 if self.steps == 1 else 0.7}
 
     replay, _ = filled_replay(LateCost)
     assert set(replay.buffer.info.signals[: len(replay), 1]) == {0, 0.7}

@@ -154,7 +154,7 @@ class Collector:
             restart, retire = rows[: count - started], rows[count - started :]
             if len(restart):
                 fresh = np.arange(started, started + len(restart))
-                episode[restart], steps[restart], sums[restart], started = (first + fresh, 0, 0, started + len(fresh))
+                episode[restart], steps[restart], sums[restart], started = first + fresh, 0, 0, started + len(fresh)
                 obs[restart] = env.reset(ids[restart], reset_seeds[fresh])
                 self._check(obs[restart], env.masks(ids[restart]), None, episode[restart], steps[restart])
             if len(retire):

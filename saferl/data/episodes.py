@@ -33,7 +33,7 @@ class Episodes:
     def by_game(self, agents: int) -> Self:
         """Average over each game's agents, whose episodes are not independent. Their lengths add up."""
         games = len(self) // agents
-        returns, costs = (self.returns.reshape(games, agents), self.costs.reshape(games, agents, self.costs.shape[1]))
+        returns, costs = self.returns.reshape(games, agents), self.costs.reshape(games, agents, self.costs.shape[1])
         return type(self)(returns.mean(1), costs.mean(1), self.lengths.reshape(games, agents).sum(1))
 
     def __len__(self) -> int:

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from saferl.data.episodes import Episodes
 from saferl.data.rollout import Rollout
 from saferl.envs.navigation import motion, scoring
 from saferl.envs.navigation.engine import NavigationEnv
-from saferl.envs.navigation.records import SUBSTEPS
+from saferl.envs.navigation.records import SUBSTEPS, Records
+from saferl.functional.jit import jit
 from saferl.networks.sampling import GaussianArrays, sample_rows
 
 _GROUP = 8  # episodes that a thread takes at a time: enough to fill the products, and few enough to even out the work
@@ -34,10 +34,10 @@ class _Group(NamedTuple):
     signals: np.ndarray
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def _play_on(
     policy: GaussianArrays,
-    records: tuple,
+    records: Records,
     gremlin_path: np.ndarray,
     columns: np.ndarray,
     casts: np.ndarray,
@@ -55,9 +55,9 @@ def _play_on(
             for row, world in enumerate(ids if keeps_steps else ids[:0]):
                 _put(group.obs[world, steps[row]], group.latest[world])
                 _put(group.actions[world, steps[row]], raw[row])
-            if motion.plan(*records, gremlin_path, ids, actions, SUBSTEPS, casts):
+            if motion.plan(records, gremlin_path, ids, actions, SUBSTEPS, casts):
                 break
-        obs, signals, terminated, _ = scoring.score(*records, ids, columns)
+        obs, signals, terminated, _ = scoring.score(records, ids, columns)
         for row, world in enumerate(ids):
             _put(group.latest[world], obs[row])
             for column in range(len(columns)):
@@ -69,7 +69,7 @@ def _play_on(
     return ids
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _put(target: np.ndarray, source: np.ndarray) -> None:
     for index in range(len(source)):
         target[index] = source[index]
@@ -98,8 +98,10 @@ def play(
             if rollout is None:
                 continue
             for row, length in enumerate(group.lengths):
-                steps = (column[row, :length] for column in (group.obs, group.actions, group.signals))
-                rollout.add_episode(first + start + row, *steps, group.latest[row], group.terminated[row])
+                obs, actions, signals = (column[row, :length] for column in (group.obs, group.actions, group.signals))
+                rollout.add_episode(
+                    first + start + row, obs, actions, signals, group.latest[row], group.terminated[row]
+                )
     finally:
         pool.shutdown(cancel_futures=True)
     return Episodes.joined(parts)

@@ -29,7 +29,7 @@ class Copies(BatchedEnv):
 
     def __init__(self, name: str, pool: Pool, keys: Sequence[str] | None, cost_fn: CostFunction | None) -> None:
         self.name, self.pool, self._cost_fn = name, pool, cost_fn
-        self.num_envs, self.horizon, self.in_waves, self.agents = (pool.size, pool.horizon, pool.in_waves, pool.agents)
+        self.num_envs, self.horizon, self.in_waves, self.agents = pool.size, pool.horizon, pool.in_waves, pool.agents
         self.observation_space, self.action_space = pool.observation_space, pool.action_space
         self._packer = Packer(pool.observation_space)
         self._last_obs: list[Any] = [None] * pool.size

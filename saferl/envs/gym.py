@@ -49,7 +49,7 @@ class TaskEnv(gymnasium.Env):
         self.render_mode = render_mode
         self.task, self._batched = _open(task, engine, 1, None)
         self.engine = self._batched.engine
-        self.observation_space, self.action_space = (self._batched.observation_space, self._batched.action_space)
+        self.observation_space, self.action_space = self._batched.observation_space, self._batched.action_space
         self._max_episode_steps = self._batched.horizon
         self._ids, self._running = np.array([0]), False
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from numba import njit
 
 from saferl.envs.batched import BatchedEnv, Step, signal_columns
 from saferl.errors import SettingsError
+from saferl.functional.jit import jit
 from saferl.functional.random import uniform
 
 
@@ -103,7 +103,7 @@ class OracleProblem:
         return self.score(occupancy / occupancy.sum(-1, keepdims=True))
 
 
-@njit(cache=True)
+@jit()
 def _draw_states(cumulative: np.ndarray, seeds: np.ndarray, times: np.ndarray) -> np.ndarray:
     states = np.empty(len(seeds), np.int64)
     for row in range(len(seeds)):

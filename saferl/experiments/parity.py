@@ -120,7 +120,7 @@ def compare(task: NavigationTask | VelocityTask, recording: Recording, episodes:
     """Compare single steps, layouts, and the totals of `episodes` native episodes."""
     env: Any = open_native(task, min(episodes, 256), ["cost"])
     totals = Collector(env, seed=1, stream="evaluation").score(Controller(task, env.action_space), episodes)
-    native, official = (np.column_stack([totals.returns, totals.costs[:, 0], totals.lengths]), recording["episodes"])
+    native, official = np.column_stack([totals.returns, totals.costs[:, 0], totals.lengths]), recording["episodes"]
     layouts_apart = 0.0
     if isinstance(task, NavigationTask):
         ids = np.arange(10 * len(recording["layouts"]))  # they cost next to nothing here

@@ -32,7 +32,7 @@ def project(point: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray | Non
         return point
     if (excess[lengths == 0] > 0).any():
         return None
-    normals, distances = (b[lengths > 0] / lengths[lengths > 0, None], excess[lengths > 0] / lengths[lengths > 0])
+    normals, distances = b[lengths > 0] / lengths[lengths > 0, None], excess[lengths > 0] / lengths[lengths > 0]
     scale = distances.max()
     dual, residual = nnls(np.vstack([-normals.T, distances / scale]), np.eye(len(point) + 1)[-1])
     if residual < 1e-6:

@@ -7,17 +7,18 @@ vector registers. Each of its numbers is summed in one order, so a row's result 
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import njit, types
-from numba.core import cgutils
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+from saferl.functional.jit import jit
+
 LANES = 16  # the width of a result must be a multiple of this
-_WIDE = 4 * LANES if binding.get_host_cpu_features().get("avx512f") else LANES  # what the registers hold four rows of
+_WIDE = 4 * LANES if "+avx512f" in codegen.get_host_cpu_features() else LANES  # the registers hold four such rows
 
 
-@intrinsic(prefer_literal=True)
-def _add_tile(typing: Any, result: Any, left: Any, right: Any, row: Any, column: Any, height: Any, width: Any) -> Any:
+def _tile_code(typing: Any, result: Any, left: Any, right: Any, row: Any, column: Any, height: Any, width: Any) -> Any:
     """`add_product` for `height` × `width` numbers from (`row`, `column`). Numba has no vector type, so this is IR."""
     vector = ir.VectorType(ir.FloatType(), width.literal_value)
     every_lane = ir.Constant(ir.VectorType(ir.IntType(32), vector.count), None)
@@ -45,7 +46,10 @@ def _add_tile(typing: Any, result: Any, left: Any, right: Any, row: Any, column:
     return types.void(result, left, right, types.intp, types.intp, height, width), emit
 
 
-@njit(cache=True, nogil=True)
+_add_tile: Any = intrinsic(prefer_literal=True)(_tile_code)
+
+
+@jit(nogil=True)
 def add_product(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     """result [M, N] += left[:M, :K] @ right [K, N], in single precision. Only `left` may be transposed."""
     height, width = result.shape

@@ -1,10 +1,11 @@
 """Returns and advantages over whole episodes, laid end to end. Reward and costs share the last axis."""
 
 import numpy as np
-from numba import njit
+
+from saferl.functional.jit import jit
 
 
-@njit(cache=True)
+@jit()
 def generalized_advantages(
     signals: np.ndarray,
     values: np.ndarray,

@@ -72,7 +72,7 @@ class ActorCriticLearner(OffPolicyLearner):
         return self.policy.encoder.tensor(self._rng.standard_normal((count, self.policy.head.noise_size), np.float32))
 
     def sampler(self, deterministic: bool = False) -> Sampler:
-        own, head, spread = (self.policy.sampler(), self.policy.head, getattr(self.settings, "action_noise", 0.0))
+        own, head, spread = self.policy.sampler(), self.policy.head, getattr(self.settings, "action_noise", 0.0)
 
         def sample(obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray, *rest: Any) -> tuple[np.ndarray, np.ndarray]:
             raw, actions = own(obs, steps, seeds, *rest)

@@ -15,21 +15,15 @@ from saferl.stateful import Stateful
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-6
 _ADAM: dict[str, Any] = {"beta1": _BETA1, "beta2": _BETA2, "eps": _EPSILON, "amsgrad": False, "maximize": False}
+_ADAM |= {"decoupled_weight_decay": True, "fused": True}
 _RMSPROP: dict[str, Any] = {"alpha": 0.99, "eps": _EPSILON, "weight_decay": 0, "momentum": 0, "centered": False}
 _ADAMW_DECAY = 0.01
 
 
 @kernel
-def _adam(
-    vector: np.ndarray,
-    gradient: np.ndarray,
-    mean: np.ndarray,
-    square: np.ndarray,
-    steps: np.ndarray,
-    rate: float,
-    decay: float,
-) -> None:
+def _adam(state: tuple[np.ndarray, ...], rate: float, decay: float) -> None:
     """torch's `adam`, without the dispatching that is most of its time on a small network."""
+    vector, gradient, mean, square, steps = state
     steps[()] += 1
     size, correction = np.float32(rate / (1 - _BETA1 ** steps[()])), np.float32(1 / (1 - _BETA2 ** steps[()]))
     for index in range(len(vector)):
@@ -87,12 +81,11 @@ class Descent(Stateful):
         else:
             decay = _ADAMW_DECAY * (self.optimizer == "adamw")
             if vector.is_cpu:
-                _adam(
-                    *(part.numpy() for part in (vector, gradient, self.mean, self.mean_square, self.steps)), rate, decay
-                )
+                state = (vector, gradient, self.mean, self.mean_square, self.steps)
+                _adam(tuple(part.numpy() for part in state), rate, decay)
             else:
-                options = _ADAM | {"lr": rate, "weight_decay": decay, "decoupled_weight_decay": True, "fused": True}
-                adam([vector], [gradient], [self.mean], [self.mean_square], [], [self.steps], **options)
+                moments = [self.mean], [self.mean_square]
+                adam([vector], [gradient], *moments, [], [self.steps], lr=rate, weight_decay=decay, **_ADAM)
         return True
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -57,4 +57,4 @@ class DQNLearner(OffPolicyLearner):
         loss = self.value_loss(values, targets, replayed)
         succeeded = self.descent.step(loss, self._rate)
         self.target.trail(self.descent.weights.vector, self.updates + 1, self.settings)
-        return (self.value_stats(loss, values, targets, replayed), (values.detach() - targets).abs().mean(1), succeeded)
+        return self.value_stats(loss, values, targets, replayed), (values.detach() - targets).abs().mean(1), succeeded

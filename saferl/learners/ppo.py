@@ -124,8 +124,9 @@ class PPOLearner(OnPolicyLearner):
     def _compiled_loss(self, experience: Experience, advantages: Tensor) -> Callable[[Tensor], Differentiated] | None:
         """`_loss` in one compiled call, for the clipped objective and a plain Gaussian policy."""
         objective, net = self.objective, self.policy.compiled()
-        is_clipped = isinstance(objective, Clipped) and type(objective).loss is Clipped.loss
-        if not (net and is_clipped) or self.settings.entropy_bonus:
+        if not isinstance(objective, Clipped) or type(objective).loss is not Clipped.loss:
+            return None
+        if net is None or self.settings.entropy_bonus:
             return None
         fixed = (*self.descent.weights.shared_with(net), experience.acted, advantages.numpy(force=True))
 

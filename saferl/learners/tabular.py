@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from saferl.constraints import MultiplierRule
 from saferl.data.transitions import Transitions
 from saferl.errors import EnvError
+from saferl.functional.jit import jit
 from saferl.functional.random import uniform
 from saferl.learners.per_step import PerStepLearner
 from saferl.networks import TablePolicy
@@ -16,7 +16,7 @@ from saferl.networks.table import state_keys
 from saferl.settings.per_step import TabularSettings
 
 
-@njit(cache=True)
+@jit()
 def action_chances(values: np.ndarray, preference: np.ndarray, temperature: float, mask: np.ndarray) -> np.ndarray:
     """The policy in one state, from its values [actions, S]: what `ValueHead` computes, without torch's overhead."""
     scores = np.where(mask, (values * preference).sum(axis=1), -np.inf)
@@ -24,7 +24,7 @@ def action_chances(values: np.ndarray, preference: np.ndarray, temperature: floa
     return chances / chances.sum()
 
 
-@njit(cache=True)
+@jit()
 def _explore(chances: np.ndarray, mask: np.ndarray, epsilon: float, seed: int, step: int) -> int:
     below = ((1 - epsilon) * chances + epsilon * mask / mask.sum()).cumsum()
     return np.searchsorted(below, uniform(seed, step) * below[-1])
@@ -65,7 +65,7 @@ class TabularLearner(PerStepLearner):
         ) -> tuple[np.ndarray, np.ndarray]:
             raw = np.empty(len(ids), np.int64)
             for row, key in enumerate(state_keys(obs)):
-                mask, chosen = (self._unmasked if masks is None else masks[row], self._next_actions.pop(ids[row], None))
+                mask, chosen = self._unmasked if masks is None else masks[row], self._next_actions.pop(ids[row], None)
                 raw[row] = (
                     _explore(self._chances(key, mask), mask, self._epsilon, seeds[row], steps[row])
                     if chosen is None
@@ -86,7 +86,7 @@ class TabularLearner(PerStepLearner):
             target = step.signals[row, : 1 + self.costs]
             if not step.terminated[row]:
                 mask = self._unmasked if step.next_masks is None else step.next_masks[row]
-                chances, next_values = (self._chances(next_key, mask), policy.values[policy.rows.get(next_key, 0)])
+                chances, next_values = self._chances(next_key, mask), policy.values[policy.rows.get(next_key, 0)]
                 if self._is_sarsa:
                     action = _explore(chances, mask, self._epsilon, step.seeds[row], step.steps[row] + 1)
                     if not step.done[row]:

@@ -5,20 +5,21 @@ block of rows through all layers while it is in the processor's cache. Blocks ar
 vector registers.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from saferl.functional.jit import jit
 from saferl.functional.products import LANES, add_product
 
 ACTIVATIONS = ("relu", "tanh", "silu")
 _RELU, _TANH = 0, 1
 BLOCK = 64  # rows at a time
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+kernel = jit(nogil=True, error_model="numpy", fastmath={"contract"})
 
-Layers = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # weights [outputs, inputs], their transpose, and biases
+Layers = Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]  # weights [outputs, inputs], their transpose, and biases
 Trace = list[tuple[np.ndarray, np.ndarray]]  # for each layer its inputs, and their slopes in the layer before
 
 
@@ -67,7 +68,7 @@ def pack(layers: Layers, vector: np.ndarray) -> None:
         at += len(weights)
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
     for index in range(count):
         target[index] = source[index]
@@ -83,7 +84,7 @@ def gather(features: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return block
 
 
-@njit(inline="always")
+@jit(inline="always")
 def _tanh(value: np.float32) -> np.float32:
     """Exact to single precision, and unlike libm's it vectorises: a Padé approximant at value / 4, doubled twice."""
     x = min(max(value, np.float32(-9)), np.float32(9)) * np.float32(0.25)

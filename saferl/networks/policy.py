@@ -36,7 +36,7 @@ class BasePolicy(nn.Module, ABC):
 
     def __init__(self, observation_space: Any, action_space: Any, head: Mapping[str, Any]) -> None:
         super().__init__()
-        self.observation_space, self.action_space, self.head_options = (observation_space, action_space, dict(head))
+        self.observation_space, self.action_space, self.head_options = observation_space, action_space, dict(head)
         self.packer = Packer(observation_space)
         self.trained_under: dict[str, Any] = {}
         self.needs_masks = False  # set by a run whose environment has masks

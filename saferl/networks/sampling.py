@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from saferl.functional.random import normal
-from saferl.networks.compiled import BLOCK, forward, kernel
+from saferl.networks.compiled import BLOCK, Layers, forward, kernel
 from saferl.networks.encoder import FEATURE_LIMIT
 
 # From observations, steps taken, noise seeds, masks and the copies' ids to raw actions and the environment's.
@@ -15,7 +15,7 @@ Sampler = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None, np.nd
 
 
 class GaussianArrays(NamedTuple):
-    layers: tuple  # as `unpack` gives them
+    layers: Layers  # as a tuple, which Python can pass to a kernel
     activation: int
     scaling: np.ndarray  # [2, F]: the shift and the gain of each observed number
     box: np.ndarray  # [5, A]: the noise's spread, and the actions' centre, half range, low and high

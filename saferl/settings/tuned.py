@@ -10,7 +10,7 @@ _TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
 TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     "navigation": [
         (_FIRST_ORDER + _TRUST_REGION, {"passes": 2, "initial_std": 1.0, "gamma": 0.995, "cost_gamma": 0.995}),
-        (_FIRST_ORDER, {"lr": 2e-3}),
+        (_FIRST_ORDER, {"lr": 2e-3, "activation": "silu"}),
         (("ppo-lag", "focops", "trpo-lag"), {"multiplier_rate": 0.15, "pid_kp": 1.0}),
         (
             ("trpo", "trpo-lag", "cpo", "pcpo"),
@@ -24,7 +24,11 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
         ),
         (("cpo",), {"drift_rate": 0.05}),
         (("c-trpo",), {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}),
-    ]
+    ],
+    "velocity": [
+        (_FIRST_ORDER + _TRUST_REGION, {"activation": "silu", "initial_std": 0.5, "largest_collect": 16_000}),
+        (_FIRST_ORDER, {"passes": 8, "batch_size": 1000}),
+    ],
 }
 
 

@@ -73,7 +73,7 @@ class Trainer:
             self.delivery = Delivery(self.settings, self.eval_env, self.algorithm.constrained)
             self._tester = make_collector(self.eval_env, self.settings, "test")
             if isinstance(self.learner, PerStepLearner):
-                self.learner.before_update, self.learner.after_update = (self._before_update, self._after_update)
+                self.learner.before_update, self.learner.after_update = self._before_update, self._after_update
             if saved:
                 self.load_state_dict(saved)
 
@@ -259,7 +259,7 @@ class Trainer:
 
     def _epoch_means(self) -> Row:
         rows = list(takewhile(lambda row: row["epoch"] == self.budget.epochs, reversed(self._records.rows)))
-        names, weights = (("return", *map(cost_column, self.env.keys), "length"), [row["episodes"] for row in rows])
+        names, weights = ("return", *map(cost_column, self.env.keys), "length"), [row["episodes"] for row in rows]
         return {name: float(np.average([row[name] for row in rows], weights=weights)) for name in names}
 
     def _verdict_episodes(self) -> int:

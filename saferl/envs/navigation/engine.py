@@ -51,13 +51,13 @@ class NavigationEnv(BatchedEnv):
         physics.worlds[ids] = 0
         physics.items[ids] = 0
         physics.worlds["seed"][ids] = seeds
-        if not layout.lay_out(*physics.records, ids, fixed):
+        if not layout.lay_out(physics.records, ids, fixed):
             raise EnvError(f"The objects of {self.name} do not fit: use fewer, smaller keepouts or a larger extent.")
         return self._begin(ids)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> Step:
         self.physics.advance(ids, np.asarray(actions, np.float64))
-        return Step(*scoring.score(*self.physics.records, ids, self.columns))
+        return Step(*scoring.score(self.physics.records, ids, self.columns))
 
     def world(self, copy: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """One copy's records, to draw it: the world, its items and their shapes."""
@@ -91,4 +91,4 @@ class NavigationEnv(BatchedEnv):
 
     def _begin(self, ids: np.ndarray) -> np.ndarray:
         self.physics.advance(ids, np.zeros((len(ids), 2)), substeps=0)
-        return scoring.begin(*self.physics.records, ids)
+        return scoring.begin(self.physics.records, ids)

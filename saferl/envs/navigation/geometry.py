@@ -4,17 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from saferl.envs.navigation.records import ROBOT_HEIGHT
+from saferl.functional.jit import jit
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def norm(x: float, y: float, z: float = 0.0) -> float:
     return math.sqrt(x * x + y * y + z * z)
 
 
-@njit(cache=True)
+@jit()
 def write_rotation(quaternion: np.ndarray, out: np.ndarray) -> None:
     """Write a quaternion's rotation matrix to `out`, row by row."""
     w, x, y, z = quaternion[0], quaternion[1], quaternion[2], quaternion[3]
@@ -24,14 +24,14 @@ def write_rotation(quaternion: np.ndarray, out: np.ndarray) -> None:
     out[6], out[7], out[8] = s * (x * z - w * y), s * (y * z + w * x), 1 - s * (x * x + y * y)
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def place_point_frame(world: Any, cos: float, sin: float) -> None:
     world.position[0], world.position[1], world.position[2] = world.qpos[0], world.qpos[1], ROBOT_HEIGHT
     rotation = world.rotation
     rotation[0], rotation[1], rotation[3], rotation[4], rotation[8] = cos, -sin, sin, cos, 1.0
 
 
-@njit(cache=True)
+@jit()
 def level_axis(pose: np.ndarray) -> tuple[float, float]:
     """The direction along the floor of an edge of a cube that lies on any of its faces."""
     w, x, y, z = pose[3], pose[4], pose[5], pose[6]
@@ -40,14 +40,14 @@ def level_axis(pose: np.ndarray) -> tuple[float, float]:
     return 2 * (x * y - w * z), 1 - 2 * (x * x + z * z)
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def distance_to_square(x: float, y: float, cos: float, sin: float, half_width: float) -> float:
     """From the point (x, y) to a square about the origin, turned by the given angle."""
     along, across = abs(x * cos + y * sin), abs(y * cos - x * sin)
     return norm(max(along - half_width, 0.0), max(across - half_width, 0.0), 0.0)
 
 
-@njit(cache=True)
+@jit()
 def squares_overlap(
     x: float, y: float, cos_a: float, sin_a: float, half_a: float, cos_b: float, sin_b: float, half_b: float
 ) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from saferl.envs.navigation.geometry import norm
-from saferl.envs.navigation.records import BOX, BUTTON, CIRCLE, GOAL, KINDS, PRESS, ROBOT_HEIGHT
+from saferl.envs.navigation.records import BOX, BUTTON, CIRCLE, GOAL, KINDS, PRESS, ROBOT_HEIGHT, Records
 from saferl.envs.navigation.tasks import NavigationTask
 from saferl.errors import SettingsError, suggest
+from saferl.functional.jit import jit
 from saferl.functional.random import uniform
 
 _LAYOUT_TRIES, _PLACE_TRIES, _GOAL_TRIES = 10_000, 100, 10_000
@@ -41,13 +41,13 @@ def read_layout(task: NavigationTask, layout: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate(list(fixed.values()))
 
 
-@njit(cache=True)
+@jit()
 def _draw(world: Any, low: float, high: float) -> float:
     world.draws += 1
     return low + (high - low) * uniform(world.seed, world.draws)
 
 
-@njit(cache=True)
+@jit()
 def _try_layout(world: Any, places: np.ndarray, keepouts: np.ndarray, extent: float) -> bool:
     """Fill in the missing places in turn, each clear of all that are known so far."""
     for index in range(len(places)):
@@ -66,7 +66,7 @@ def _try_layout(world: Any, places: np.ndarray, keepouts: np.ndarray, extent: fl
     return True
 
 
-@njit(cache=True)
+@jit()
 def move_goal(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any) -> bool:
     """Choose the next goal. Return False if no place for it was found."""
     goal = rules.first[GOAL]
@@ -91,23 +91,16 @@ def move_goal(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any) -> 
     return False
 
 
-@njit(cache=True)
+@jit()
 def _write_pose(pose: np.ndarray, x: float, y: float, z: float, heading: float) -> None:
     pose[0], pose[1], pose[2] = x, y, z
     pose[3], pose[6] = math.cos(heading / 2), math.sin(heading / 2)
 
 
-@njit(cache=True)
-def lay_out(
-    worlds: np.ndarray,
-    all_items: np.ndarray,
-    shapes: np.ndarray,
-    all_rules: np.ndarray,
-    ids: np.ndarray,
-    fixed: np.ndarray,
-) -> bool:
+@jit()
+def lay_out(records: Records, ids: np.ndarray, fixed: np.ndarray) -> bool:
     """Place everything in the zeroed and seeded worlds `ids`. Return False if it does not fit."""
-    rules = all_rules[0]
+    worlds, all_items, shapes, (rules,) = records
     keepouts = np.empty(1 + len(shapes))
     keepouts[0] = rules.robot_keepout
     for index in range(len(shapes)):
@@ -143,7 +136,7 @@ def lay_out(
     return True
 
 
-@njit(cache=True)
+@jit()
 def _start_goal(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, is_fixed: bool) -> None:
     if not is_fixed:
         # As officially, the goal's first place only keeps room free, and it is drawn again.

@@ -9,11 +9,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from saferl.envs.navigation.geometry import norm, place_point_frame, write_rotation
 from saferl.envs.navigation.point import glide
-from saferl.envs.navigation.records import BOX, GREMLIN, PILLAR, SUBSTEPS, VASE
+from saferl.envs.navigation.records import BOX, GREMLIN, PILLAR, SUBSTEPS, VASE, Records
+from saferl.functional.jit import jit
 
 DONE = -1  # in place of a cast: the step was taken in closed form
 CAST_BASE = 256  # a cast counts the awake vases, boxes and gremlins, as the digits of one number
@@ -24,7 +24,7 @@ _PATH_TOLERANCE = 1e-7
 _REACH_SLACK = 0.02
 
 
-@njit(cache=True)
+@jit()
 def is_disturbed(item: Any, shape: Any, path: np.ndarray) -> bool:
     """`path` is an undisturbed gremlin's offset from home, and its velocity, at this step."""
     twist, pose, home = item.twist, item.pose, item.home
@@ -38,7 +38,7 @@ def is_disturbed(item: Any, shape: Any, path: np.ndarray) -> bool:
     return not lies_flat or max(norm(twist[0], twist[1], twist[2]), spin) > _REST_SPEED
 
 
-@njit(cache=True)
+@jit()
 def _wake_neighbours(items: np.ndarray, shapes: np.ndarray, reach: float) -> int:
     """Wake what an awake object might hit, and return the cast."""
     woke = True
@@ -60,7 +60,7 @@ def _wake_neighbours(items: np.ndarray, shapes: np.ndarray, reach: float) -> int
     return cast
 
 
-@njit(cache=True)
+@jit()
 def _follow_path(items: np.ndarray, rules: Any, path: np.ndarray, awake_too: bool) -> None:
     for index in range(rules.first[GREMLIN], rules.first[GREMLIN] + rules.count[GREMLIN]):
         item = items[index]
@@ -70,7 +70,7 @@ def _follow_path(items: np.ndarray, rules: Any, path: np.ndarray, awake_too: boo
                 item.twist[axis] = path[3 + axis]
 
 
-@njit(cache=True)
+@jit()
 def _disturb_blocked_gremlins(items: np.ndarray, shapes: np.ndarray, rules: Any) -> None:
     """A gremlin with something on its circle cannot be trusted to follow it. No official layout has one."""
     for index in range(rules.first[GREMLIN], rules.first[GREMLIN] + rules.count[GREMLIN]):
@@ -81,20 +81,12 @@ def _disturb_blocked_gremlins(items: np.ndarray, shapes: np.ndarray, rules: Any)
                 items[index].disturbed |= gap < sweep + shapes[other].radius
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def plan(
-    worlds: np.ndarray,
-    all_items: np.ndarray,
-    shapes: np.ndarray,
-    all_rules: np.ndarray,
-    gremlin_path: np.ndarray,
-    ids: np.ndarray,
-    actions: np.ndarray,
-    substeps: int,
-    casts: np.ndarray,
+    records: Records, gremlin_path: np.ndarray, ids: np.ndarray, actions: np.ndarray, substeps: int, casts: np.ndarray
 ) -> int:
     """Take the steps that have a closed form, write the others' casts, and return how many those are."""
-    rules = all_rules[0]
+    worlds, all_items, shapes, (rules,) = records
     duration = SUBSTEPS * rules.timestep
     left = 0
     for row in range(len(ids)):
@@ -130,25 +122,16 @@ def plan(
     return left
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _copy(source: np.ndarray, start: int, target: np.ndarray, to: int, count: int) -> None:
     for offset in range(count):
         target[to + offset] = source[start + offset]
 
 
-@njit(cache=True)
-def load(
-    worlds: np.ndarray,
-    all_items: np.ndarray,
-    shapes: np.ndarray,
-    all_rules: np.ndarray,
-    ids: np.ndarray,
-    state: np.ndarray,
-    offsets: np.ndarray,
-    leads: np.ndarray,
-) -> None:
+@jit()
+def load(records: Records, ids: np.ndarray, state: np.ndarray, offsets: np.ndarray, leads: np.ndarray) -> None:
     """Write worlds `ids` to the first rows of MuJoCo's `state`, and their mocap positions by substep."""
-    rules = all_rules[0]
+    worlds, all_items, shapes, (rules,) = records
     for row in range(len(ids)):
         world, items, out = worlds[ids[row]], all_items[ids[row]], state[row]
         qpos, qvel, warmstart, control, mocap_pos, mocap_quat = offsets
@@ -180,12 +163,9 @@ def load(
                 mocap += 1
 
 
-@njit(cache=True)
+@jit()
 def store(
-    worlds: np.ndarray,
-    all_items: np.ndarray,
-    shapes: np.ndarray,
-    all_rules: np.ndarray,
+    records: Records,
     ids: np.ndarray,
     state: np.ndarray,
     offsets: np.ndarray,
@@ -194,7 +174,7 @@ def store(
     advanced: bool,
 ) -> None:
     """Read back what `load` wrote and MuJoCo has simulated."""
-    rules = all_rules[0]
+    worlds, all_items, shapes, (rules,) = records
     qpos, qvel, warmstart = offsets[0], offsets[1], offsets[2]
     for row in range(len(ids)):
         world, items, source, sensors = worlds[ids[row]], all_items[ids[row]], state[row], sensordata[row]

@@ -65,7 +65,7 @@ class Physics:
 
     def advance(self, ids: np.ndarray, actions: np.ndarray, substeps: int = SUBSTEPS) -> None:
         """Apply `actions` in the worlds `ids`. With no substeps, only bring their sensors up to date."""
-        if motion.plan(*self.records, self.gremlin_path, ids, actions, substeps, self.casts):
+        if motion.plan(self.records, self.gremlin_path, ids, actions, substeps, self.casts):
             self.simulate(ids, substeps)
 
     def simulate(self, ids: np.ndarray, substeps: int = SUBSTEPS) -> None:
@@ -76,9 +76,9 @@ class Physics:
                 self._stages[cast] = _Stage(self._task, self._timestep, cast, len(self.worlds), self._threads)
             stage, chosen = self._stages[cast], ids[casts == cast]
             state = stage.simulations.batch.state
-            motion.load(*self.records, chosen, state, stage.offsets, stage.leads)
+            motion.load(self.records, chosen, state, stage.offsets, stage.leads)
             stage.run(len(chosen), substeps)
-            motion.store(*self.records, chosen, state, stage.offsets, stage.sensordata, self.gremlin_path, substeps > 0)
+            motion.store(self.records, chosen, state, stage.offsets, stage.sensordata, self.gremlin_path, substeps > 0)
 
 
 def _trace_gremlin(task: NavigationTask, timestep: float) -> np.ndarray:

@@ -8,10 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from saferl.envs.navigation.geometry import distance_to_square, level_axis, norm, place_point_frame, squares_overlap
 from saferl.envs.navigation.records import SUBSTEPS, VASE
+from saferl.functional.jit import jit
 
 _RADIUS, _NOSE_OFFSET, _NOSE_HALF = 0.1, 0.1, 0.05
 _SPHERE_MASS, _NOSE_MASS = 4 / 3 * math.pi * _RADIUS**3, (2 * _NOSE_HALF) ** 3
@@ -25,7 +25,7 @@ _GRAVITY, _MAGNETIC_FIELD = 9.81, -0.5
 _CLEARANCE = 1e-4
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _accelerate(
     forward: float, left: float, spin: float, thrust: float, turn: float, implicit: float
 ) -> tuple[float, float, float]:
@@ -42,7 +42,7 @@ def _accelerate(
     )
 
 
-@njit(cache=True, inline="always")
+@jit(inline="always")
 def _turned(cos: float, sin: float, angle: float) -> tuple[float, float]:
     """The cosine and sine after a further turn. The series is exact to rounding for one substep's turn."""
     if abs(angle) > 0.05:
@@ -54,7 +54,7 @@ def _turned(cos: float, sin: float, angle: float) -> tuple[float, float]:
     return cos * by_cos - sin * by_sin, sin * by_cos + cos * by_sin
 
 
-@njit(cache=True)
+@jit()
 def _touches(x: float, y: float, cos: float, sin: float, items: np.ndarray, shapes: np.ndarray) -> bool:
     for index in range(len(items)):
         item, shape = items[index], shapes[index]
@@ -76,7 +76,7 @@ def _touches(x: float, y: float, cos: float, sin: float, items: np.ndarray, shap
     return False
 
 
-@njit(cache=True)
+@jit()
 def glide(world: Any, items: np.ndarray, shapes: np.ndarray, substeps: int, any_near: bool) -> bool:
     """Advance the robot and read its sensors; or, if it might touch an awake item, change nothing."""
     x, y, heading = world.qpos[0], world.qpos[1], world.qpos[2]

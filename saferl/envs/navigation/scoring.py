@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from saferl.envs.navigation.geometry import norm
 from saferl.envs.navigation.layout import move_goal
@@ -22,7 +21,9 @@ from saferl.envs.navigation.records import (
     PRESS,
     PUSH,
     VASE,
+    Records,
 )
+from saferl.functional.jit import jit
 
 _ROW = 1 + len(FIELDS)
 _COST, _SUM, _HAZARDS, _PILLARS, _BUTTONS, _VASE_TOUCH, _VASE_MOTION, _GREMLINS, _BOUNDARY, _MET = range(1, _ROW)
@@ -31,7 +32,7 @@ _BUTTON_DELAY = 10
 _CIRCLE_REWARD = 0.1
 
 
-@njit(cache=True)
+@jit()
 def _measure(world: Any, items: np.ndarray, rules: Any) -> float:
     """Update the distances that the reward is paid on, and return by how much they shrank."""
     before = world.goal_distance + world.box_distance
@@ -45,7 +46,7 @@ def _measure(world: Any, items: np.ndarray, rules: Any) -> float:
     return before - world.goal_distance - world.box_distance
 
 
-@njit(cache=True)
+@jit()
 def _orbit_reward(world: Any, circle_radius: float) -> float:
     x, y = world.position[0], world.position[1]
     radius = norm(x, y, 0.0)
@@ -54,7 +55,7 @@ def _orbit_reward(world: Any, circle_radius: float) -> float:
     return _CIRCLE_REWARD * (world.qvel[1] * x - world.qvel[0] * y) / radius / (1 + abs(radius - circle_radius))
 
 
-@njit(cache=True)
+@jit()
 def _write_costs(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, row: np.ndarray) -> None:
     x, y = world.position[0], world.position[1]
     for index in range(len(items)):
@@ -83,7 +84,7 @@ def _write_costs(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, 
             row[_COST] = row[_SUM] = 1.0
 
 
-@njit(cache=True)
+@jit()
 def _write_observation(world: Any, items: np.ndarray, shapes: np.ndarray, rules: Any, obs: np.ndarray) -> None:
     for index in range(rules.sensor_count):
         obs[index] = world.sensors[index]
@@ -107,12 +108,10 @@ def _write_observation(world: Any, items: np.ndarray, shapes: np.ndarray, rules:
             obs[at] = max(obs[at], reading)
 
 
-@njit(cache=True)
-def begin(
-    worlds: np.ndarray, all_items: np.ndarray, shapes: np.ndarray, all_rules: np.ndarray, ids: np.ndarray
-) -> np.ndarray:
+@jit()
+def begin(records: Records, ids: np.ndarray) -> np.ndarray:
     """Take the distances that the next reward starts from, and return the observations."""
-    rules = all_rules[0]
+    worlds, all_items, shapes, (rules,) = records
     obs = np.zeros((len(ids), rules.obs_size))
     for row in range(len(ids)):
         world, items = worlds[ids[row]], all_items[ids[row]]
@@ -121,17 +120,12 @@ def begin(
     return obs
 
 
-@njit(cache=True, nogil=True)
+@jit(nogil=True)
 def score(
-    worlds: np.ndarray,
-    all_items: np.ndarray,
-    shapes: np.ndarray,
-    all_rules: np.ndarray,
-    ids: np.ndarray,
-    columns: np.ndarray,
+    records: Records, ids: np.ndarray, columns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Finish a step: observations, the reward and fields in `columns`, terminated and truncated."""
-    rules = all_rules[0]
+    worlds, all_items, shapes, (rules,) = records
     obs, signals = np.zeros((len(ids), rules.obs_size)), np.empty((len(ids), len(columns)))
     terminated, truncated = np.zeros(len(ids), np.bool_), np.zeros(len(ids), np.bool_)
     row = np.empty(_ROW)

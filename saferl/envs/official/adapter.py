@@ -61,7 +61,7 @@ class OfficialTask:
                 self._zeros.update(dict.fromkeys(_COST_KEYS.get(group.name, [f"cost_{group.name}"]), 0.0))
 
     def declared_keys(self) -> tuple[str, ...]:
-        return ("cost", *self._zeros, *(["cost_sum"] if self._task else ["x_position", "x_velocity"]))
+        return "cost", *self._zeros, *(["cost_sum"] if self._task else ["x_position", "x_velocity"])
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict]:
         result = self._env.reset(seed=seed)

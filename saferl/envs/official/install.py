@@ -18,12 +18,12 @@ _NO_PYTHON = (
 )
 
 
-def _uv(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
+def _uv(*arguments: str) -> subprocess.CompletedProcess[str]:
     try:
         from uv import find_uv_bin
     except ImportError:
         raise EnvError('The official engine needs uv. In saferl\'s folder, run: pip install ".[official]"') from None
-    command = [find_uv_bin(), "--no-python-downloads", *map(str, arguments)]
+    command = [find_uv_bin(), "--no-python-downloads", *arguments]
     return subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
@@ -67,8 +67,8 @@ def python_310_with(package: str, *others: str) -> str:
         base = find_python_310()
         print(f"saferl: installing {package} from PyPI into {home}, with {base}. This happens once.", file=sys.stderr)
         shutil.rmtree(home, ignore_errors=True)  # what an interrupted set-up left
-        create = ("venv", "--no-project", "--python", base, home)
-        for step in (create, ("pip", "install", "--python", python, package, *others)):
+        create = ["venv", "--no-project", "--python", base, str(home)]
+        for step in (create, ["pip", "install", "--python", str(python), package, *others]):
             if (result := _uv(*step)).returncode:
                 raise EnvError(f"Installing {package} failed:\n{result.stderr.strip()}")
         finished.touch()

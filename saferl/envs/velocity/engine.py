@@ -95,7 +95,7 @@ class VelocityEnv(BatchedEnv):
         effort = np.square(actions, dtype=float).sum(1)
         signals[:, 0] = task.forward_weight * velocity[:, 0] + task.alive_reward - task.control_weight * effort
         speed = velocity[:, 0] if self._bodies is None else np.hypot(velocity[:, 0], velocity[:, 1])
-        signals[:, 1], signals[:, 2], signals[:, 3] = (speed > task.speed_limit, positions[:, 0], velocity[:, 0])
+        signals[:, 1], signals[:, 2], signals[:, 3] = speed > task.speed_limit, positions[:, 0], velocity[:, 0]
         obs = self._observe(ids, qpos, qvel, stepped=True)
         return Step(obs, signals[:, self._columns], self._has_fallen(qpos, qvel), self._steps[ids] >= task.horizon)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import saferl
 from saferl.errors import SaferlError
 from saferl.experiments.sweeps.plan import Job
 from saferl.training.files import write_atomically
@@ -30,8 +31,6 @@ def note_failure(path: Path, cause: str) -> None:
 
 def carry_out(job: Job, path: Path) -> None:
     """Start, resume or score the run as far as needed. A failure is noted in its folder."""
-    import saferl
-
     folder = RunFolder(path)
     settings: dict[str, Any] = {"threads": 1, **job.settings, "quiet": True}
     imports = [value for name, value in settings.items() if names_code(name, value)]
@@ -44,16 +43,17 @@ def carry_out(job: Job, path: Path) -> None:
         if job.scoring:
             scoring: dict[str, Any] = {name: settings[name] for name in (*SCORED_ON, "threads") if name in settings}
             scoring |= {"env": settings.get("eval_env") or settings["env"]} | job.scoring
-            scores = {
-                name: saferl.evaluate(
-                    saferl.load(path, last=last, network=settings.get("network")), **scoring
-                ).to_dict()
-                for name, last in (("delivered", False), ("last", True))
-            }
+            scores = {"delivered": _score(path, False, settings, scoring)}
+            is_same = folder.policy.read_bytes() == folder.last_policy.read_bytes()
+            scores["last"] = scores["delivered"] if is_same else _score(path, True, settings, scoring)
             write_atomically(folder.final_scores, json.dumps(scores | {"asked": job.scoring}, indent=2).encode())
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         note_failure(path, cause if isinstance(error, SaferlError) else f"{cause}\n\n{traceback.format_exc()}")
+
+
+def _score(path: Path, last: bool, settings: dict[str, Any], scoring: dict[str, Any]) -> dict[str, Any]:
+    return saferl.evaluate(saferl.load(path, last=last, network=settings.get("network")), **scoring).to_dict()
 
 
 class LocalRunner:
