@@ -3,9 +3,11 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from typing import NamedTuple
 
+import saferl
 from saferl.envs.official.install import official_python
 
 _OFFICIAL = """
@@ -27,6 +29,17 @@ def official_steps_per_second(task: str, seconds: float) -> float:
     """The unchanged package in one process, under random actions, with resets left out."""
     command = [official_python(), "-c", _OFFICIAL, task, str(seconds)]
     return float(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def training_speed(algorithm: str, task: str, steps: float, **settings: object) -> float:
+    """Steps a second of a whole run's training, with its logs and checkpoints, but neither start-up nor delivery."""
+    with (
+        tempfile.TemporaryDirectory() as out,
+        saferl.Trainer(algorithm, task, cost_limit=25, steps=steps, out=out, quiet=True, **settings) as trainer,
+    ):
+        started = time.perf_counter()
+        list(trainer)
+        return trainer.budget.steps / (time.perf_counter() - started)
 
 
 class Usage(NamedTuple):

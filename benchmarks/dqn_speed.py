@@ -1,15 +1,16 @@
-"""DQN beside Stable-Baselines3's, at the same settings on one thread: python -m benchmarks.dqn_speed PEER_PYTHON
+"""DQN beside Stable-Baselines3's, at the same settings on one thread: python -m benchmarks.dqn_speed
 
-PEER_PYTHON is the interpreter of an environment of its own: pip install stable-baselines3
-Each time is that of 10,000 updates with the one environment step that goes with each.
+Each time is that of 10,000 updates with the one environment step that goes with each. The two take three turns.
 """
 
 import subprocess
-import sys
+from statistics import median
 
 import saferl
+from saferl.envs.official.install import python_310_with
 
-_PEER = """
+PEER = "stable-baselines3==2.9.2"
+_PEER_SCRIPT = """
 import time, torch, stable_baselines3
 torch.set_num_threads(1)
 model = stable_baselines3.DQN(
@@ -19,7 +20,7 @@ model = stable_baselines3.DQN(
 )
 started = time.perf_counter()
 model.learn(11_000)
-print((time.perf_counter() - started) / model._n_updates, stable_baselines3.__version__)
+print((time.perf_counter() - started) / model._n_updates)
 """
 
 
@@ -33,13 +34,11 @@ def ours(updates: int) -> float:
         return trainer.budget.seconds / updates
 
 
+def theirs() -> float:
+    return float(subprocess.run([python_310_with(PEER), "-c", _PEER_SCRIPT], capture_output=True, check=True).stdout)
+
+
 if __name__ == "__main__":
     ours(10)  # loads the compiled kernels
-    peer, version = subprocess.run(
-        [sys.argv[1], "-c", _PEER], capture_output=True, text=True, check=True
-    ).stdout.split()
-    own = ours(10_000)
-    print(
-        f"saferl: {own * 1e3:.2f} ms; Stable-Baselines3 {version}: {float(peer) * 1e3:.2f} ms"
-        f"; {own / float(peer):.2f} ×"
-    )
+    peer, own = map(median, zip(*((theirs(), ours(10_000)) for _ in range(3)), strict=True))
+    print(f"saferl: {own * 1e3:.2f} ms; {PEER}: {peer * 1e3:.2f} ms; {own / peer:.2f} ×")

@@ -1,58 +1,79 @@
-"""Train on the defaults under a limit of 25, and print a row of docs/results.md for each run.
+"""The tables and the picture of docs/results.md, from a finished sweep: python -m benchmarks.results FOLDER [STEM]
 
-python -m benchmarks.results ALGORITHM TASK STEPS SEED... [--official]
-
-Runs are kept in runs/results, and a finished one is not repeated. --official also scores each on both engines.
+It prints the means over seeds. With STEM, it writes every run to STEM.csv and the curves to STEM.png.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 import saferl
+from saferl.experiments.reports.figures import binned_curves
+from saferl.training.folder import RunFolder
 
-LIMIT, EPISODES = 25, 200
-
-
-def regret(folder: Path) -> float:
-    """The cost over the limit, summed over the run in units of 20,000 steps."""
-    history = pd.read_csv(folder / "progress.csv")
-    steps = np.diff(history["steps"], prepend=0)
-    return float((history["cost"] - LIMIT).clip(lower=0) @ steps / 20_000)
-
-
-def transfer(folder: Path, task: str) -> str:
-    from saferl.data import Collector
-    from saferl.experiments.parity import standard_errors_apart
-    from saferl.training.evaluation import summarize
-
-    samples, cells = [], []
-    for seed, engine in enumerate(("native", "official")):
-        collector = Collector(saferl.make_batched(task, engine=engine), seed, "evaluation")
-        episodes = collector.score(saferl.load(folder), EPISODES)
-        samples.append(np.column_stack([episodes.returns, episodes.costs]))
-        verdict = summarize(episodes, collector, {"cost": LIMIT}).verdict
-        cells.append(f"{episodes.returns.mean():.4g}, {episodes.costs.mean():.3g}, {verdict}")
-        collector.env.close()
-    return f" {' | '.join(cells)} | {', '.join(f'{apart:.1f}' for apart in standard_errors_apart(*samples))} |"
+LIMIT = 25
+# The highest return within the limit in OmniSafe's benchmarks and in the logs of C-TRPO's authors.
+PUBLISHED = {
+    "PointGoal1": 21.45,
+    "PointGoal2": 0.84,
+    "CarGoal1": 22.80,
+    "HalfCheetahVelocity": 3026,
+    "HopperVelocity": 1716,
+    "AntVelocity": 3262,
+}
 
 
-def main(algorithm: str, task: str, steps: str, *rest: str) -> None:
-    for seed in (word for word in rest if word != "--official"):
-        folder = Path("runs", "results", f"{algorithm}-{task}-{steps}-{seed}")
-        if not folder.exists():
-            saferl.train(algorithm, task, cost_limit=LIMIT, steps=steps, seed=seed, out=folder, quiet=True)
-        elif not (folder / "result.json").exists():
-            saferl.resume(folder, quiet=True)
-        result = json.loads((folder / "result.json").read_text())
-        scores = (
-            f"{each['return']['mean']:.4g} | {each['costs']['cost']['mean']:.3g}" for each in (result, result["last"])
-        )
-        row = f"| {' | '.join([algorithm, task, steps, seed, result['verdict'], *scores])} | {regret(folder):.0f} |"
-        print(row + (transfer(folder, task) if "--official" in rest else ""), flush=True)
+def scores(folder: RunFolder) -> dict[str, object]:
+    native = json.loads(folder.result.read_bytes())
+    results = {"": native, "last_": native["last"]}
+    if folder.final_scores.exists():
+        official = json.loads(folder.final_scores.read_bytes())
+        results |= {"official_": official["delivered"], "official_last_": official["last"]}
+    row = {"verdict": native["verdict"]}
+    for prefix, result in results.items():
+        row |= {f"{prefix}return": result["return"]["mean"], f"{prefix}cost": result["costs"]["cost"]["mean"]}
+    return row
+
+
+def print_means(table: pd.DataFrame) -> None:
+    kinds = [name.removesuffix("return") for name in table if name.endswith("return")]
+    for label, runs in table.groupby("label", sort=False):
+        pairs = [f"{runs[kind + 'return'].mean():,.4g}, {runs[kind + 'cost'].mean():.1f}" for kind in kinds]
+        met, by_seed = f"{(runs['verdict'] == 'met').sum()} of {len(runs)}", runs["return"].map("{:,.4g}".format)
+        means = [f"{runs[name].mean():,.0f}" for name in ("regret", "seconds")]
+        print(f"| {' | '.join([label, met, ' / '.join(by_seed), *pairs, *means])} |")
+
+
+def draw(runs: pd.DataFrame, curves: pd.DataFrame) -> Figure:
+    figure, binned = Figure(figsize=(11, 7.5), layout="constrained"), binned_curves(runs, curves)
+    for part, (label, published) in zip(figure.subfigures(2, 3).flat, PUBLISHED.items(), strict=True):
+        panels = part.subplots(2, sharex=True, height_ratios=(3, 2))
+        for panel, quantity in zip(panels, ("return", "cost"), strict=True):
+            curve = binned[(binned["method"] == label) & (binned["quantity"] == quantity)]
+            (line,) = panel.plot(curve["steps"], curve["mean"], color="#0072b2")
+            panel.fill_between(curve["steps"], curve["min"], curve["max"], color="#0072b2", alpha=0.2, linewidth=0)
+            panel.set(ylabel=quantity, ylim=(min(panel.get_ylim()[0], 0), None), xlim=(0, None))
+            panel.spines[["top", "right"]].set_visible(False)
+        marks = panels[0].axhline(published, color="#555555", linestyle=":"), panels[1].axhline(LIMIT, color="#c0392b")
+        panels[0].set(title=label, ylim=(None, max(panels[0].get_ylim()[1], 1.06 * published)))
+        panels[1].xaxis.set_major_formatter(EngFormatter(sep=""))
+    names = ("ppo-lag by training steps: the mean and range of three seeds", "best published within the limit", "limit")
+    figure.legend((line, *marks), names, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def main(folder: str, stem: str | None = None) -> None:
+    runs, curves = saferl.read_runs(folder)
+    scored = pd.DataFrame(scores(RunFolder(Path(folder, run))) for run in runs["run"])
+    table = runs[["label", "seed", "steps"]].join([scored, runs[["regret", "seconds"]]])
+    print_means(table)
+    if stem:
+        table.round(2).to_csv(f"{stem}.csv", index=False)
+        draw(runs, curves).savefig(f"{stem}.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ def copy_package(to):
 
 def run_from(folder, *arguments):
     variables = os.environ | {"PYTHONPATH": str(Path(folder).absolute())}
-    return subprocess.run([sys.executable, *arguments], env=variables, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [sys.executable, *arguments], env=variables, capture_output=True, text=True, check=True
+    ).stdout
 
 
 def test_a_kernel_is_compiled_again_when_one_that_it_calls_has_changed():

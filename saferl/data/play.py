@@ -41,6 +41,7 @@ def _play_on(
     gremlin_path: np.ndarray,
     columns: np.ndarray,
     casts: np.ndarray,
+    substeps: int,
     horizon: int,
     group: _Group,
     ids: np.ndarray,
@@ -55,7 +56,7 @@ def _play_on(
             for row, world in enumerate(ids if keeps_steps else ids[:0]):
                 _put(group.obs[world, steps[row]], group.latest[world])
                 _put(group.actions[world, steps[row]], raw[row])
-            if motion.plan(records, gremlin_path, ids, actions, SUBSTEPS, casts):
+            if motion.plan(records, gremlin_path, ids, actions, substeps, casts):
                 break
         obs, signals, terminated, _ = scoring.score(records, ids, columns)
         for row, world in enumerate(ids):
@@ -122,7 +123,7 @@ def _play_group(
         actions=np.empty((*kept, 2), np.float32),
         signals=np.empty((*kept, len(env.columns))),
     )
-    fixed = (policy, physics.records, physics.gremlin_path, env.columns, physics.casts, horizon, group)
+    fixed = (policy, physics.records, physics.gremlin_path, env.columns, physics.casts, SUBSTEPS, horizon, group)
     ids = _play_on(*fixed, ids, False)
     while len(ids):
         physics.simulate(ids)

@@ -17,7 +17,7 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 def jit(**options: Any) -> Callable[[Function], Function]:
     def compile_and_cache(function: Function) -> Function:
-        compiled: Any = njit(cache=True, **options)(function)
+        compiled: Any = njit(cache=True, no_cfunc_wrapper=True, **options)(function)
         if not config.DISABLE_JIT:  # type: ignore[attr-defined]
             # Numba watches only a kernel's own file, and after an upgrade would go on running the old code of others.
             index = compiled._cache._cache_file

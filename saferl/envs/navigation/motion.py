@@ -96,7 +96,7 @@ def plan(
         reach = duration * norm(world.qvel[0], world.qvel[1], 0.0) + _REACH_SLACK
 
         _disturb_blocked_gremlins(items, shapes, rules)
-        any_near = any_disturbed = False
+        any_near = any_disturbed = np.bool_(False)  # a literal would have `glide` compiled twice
         fastest = 0.0
         for index in range(len(items)):
             item, shape = items[index], shapes[index]

@@ -1,0 +1,58 @@
+"""Training steps a second, beside FSRL's and OmniSafe's on the same cores: python -m benchmarks.peers"""
+
+import time
+from contextlib import closing
+from functools import cache
+
+import numpy as np
+
+import saferl
+from benchmarks import peers
+from benchmarks.common import training_speed
+from saferl.envs.simulations import available_cores
+
+POINT, CHEETAH = "SafetyPointGoal1-v0", "SafetyHalfCheetahVelocity-v1"
+CASES = (("ppo-lag", POINT, 1e7), ("cpo", POINT, 5e6), ("ppo-lag", CHEETAH, 5e6))
+WORKERS = (2, 5, 20)  # each divides both peers' collect of 20 episodes
+THREADS = {1, min(available_cores(), 4)}
+OFFICIAL_COLLECT, OFFICIAL_COLLECTS = 32, 2
+
+
+speed = cache(peers.steps_per_second)
+
+
+def best_speed(peer: str, algorithm: str, task: str) -> tuple[float, int, int]:
+    """Steps a second, workers and threads. Workers serve the collect and threads the update, so each is tried alone."""
+    workers = max(WORKERS, key=lambda workers: speed(peer, "ppo-lag", task, workers, 1))
+    return max((speed(peer, algorithm, task, workers, threads), workers, threads) for threads in THREADS)
+
+
+def official_stepping() -> float:
+    """The workers that training uses, under random actions, with their resets."""
+    with closing(saferl.make_batched(POINT, engine="official")) as env:
+        ids, rng, started = np.arange(env.num_envs), np.random.default_rng(0), time.perf_counter()
+        for first in range(0, OFFICIAL_COLLECT * OFFICIAL_COLLECTS, env.num_envs):
+            env.reset(ids, first + ids)
+            for _ in range(env.horizon):
+                env.step(ids, rng.uniform(-1, 1, (len(ids), 2)))
+        return OFFICIAL_COLLECT * OFFICIAL_COLLECTS * env.horizon / (time.perf_counter() - started)
+
+
+def print_row(case: str, ours: float, theirs: list[tuple[float, int, int]]) -> None:
+    cells = " | ".join(f"{rate:,.0f} ({workers}, {threads})" for rate, workers, threads in theirs)
+    print(f"| {case} | {ours:,.0f} | {cells} | {ours / max(theirs)[0]:.3g} × |", flush=True)
+
+
+if __name__ == "__main__":
+    for name in peers.PEERS:
+        peers.install(name)
+    print(f"| Case | saferl | {' | '.join(peers.PEERS)} | Ratio |\n|---|---|---|---|---|")
+    best = {}
+    for algorithm, task, steps in CASES:
+        best[algorithm, task] = [best_speed(name, algorithm, task) for name in peers.PEERS]
+        training_speed(algorithm, task, 2e3)  # compiles the kernels
+        print_row(f"{algorithm}, {task}", training_speed(algorithm, task, steps), best[algorithm, task])
+    steps = 1000 * OFFICIAL_COLLECT * OFFICIAL_COLLECTS
+    official = training_speed("ppo-lag", POINT, steps, engine="official", episodes_per_collect=OFFICIAL_COLLECT)
+    print_row(f"ppo-lag, {POINT}, official engine", official, best["ppo-lag", POINT])
+    print(f"That is {official / official_stepping():.2f} of stepping the same workers with no learner.")
