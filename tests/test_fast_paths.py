@@ -148,3 +148,10 @@ def test_a_fault_in_the_kernel_is_named_by_the_plain_loop():
     policy.head.log_std.data[:] = np.nan
     with pytest.raises(saferl.EnvError, match="nan in its observation.* at step 1 of training episode 0"):  # noqa: RUF043
         Collector(env).collect(policy, 2)
+
+
+def test_a_policy_of_other_sizes_is_refused_before_any_kernel_runs():
+    hopper = saferl.make_batched("SafetyHopperVelocity-v1")
+    policy = Policy(hopper.observation_space, hopper.action_space)
+    with pytest.raises(saferl.SettingsError, match="reads 11 numbers and gives 3, which does not fit SafetyPointGoal0"):
+        Collector(saferl.make_batched("SafetyPointGoal0-v0")).collect(policy, 1)

@@ -93,7 +93,10 @@ class Collector:
         if games < 1:
             raise SettingsError(f"A collect needs at least one episode; got {games}.")
         count, hook = games * self.env.agents, rollout.add if rollout else on_step
-        episodes = None if on_step else self._play(act, count, rollout)
+        episodes = None
+        if isinstance(act, CompiledSampler):
+            act.check_fit(self.env)
+            episodes = None if on_step else self._play(act, count, rollout)
         if episodes is None:
             wave = self.env.num_envs if self.env.in_waves else count
             with _seeded_globals(derive_seeds(self._reset_seed, self.episodes, 1)[0]):
@@ -103,10 +106,10 @@ class Collector:
         self.episodes += count
         return episodes
 
-    def _play(self, act: Sampler, count: int, rollout: Rollout | None) -> Episodes | None:
+    def _play(self, act: CompiledSampler, count: int, rollout: Rollout | None) -> Episodes | None:
         """The episodes by the compiled path, where there is one."""
         env, horizon, only_sums = self.env, self.horizon, set(self.kinds.names) <= {"sum"}
-        if not (type(env) is NavigationEnv and isinstance(act, CompiledSampler) and horizon and only_sums):
+        if not (type(env) is NavigationEnv and horizon and only_sums):
             return None
         seeds = [derive_seeds(seed, self.episodes, count) for seed in (self._reset_seed, self._noise_seed)]
         episodes = play(env, act.arrays, np.column_stack(seeds), horizon, rollout, self.episodes)

@@ -4,6 +4,7 @@ A step of the Point takes less time than one call from Python, so here Python is
 are, bit for bit, those of the collector's own loop.
 """
 
+import math
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -15,10 +16,11 @@ from saferl.data.rollout import Rollout
 from saferl.envs.navigation import motion, scoring
 from saferl.envs.navigation.engine import NavigationEnv
 from saferl.envs.navigation.records import SUBSTEPS, Records
+from saferl.functional.copying import copy
 from saferl.functional.jit import jit
 from saferl.networks.sampling import GaussianArrays, sample_rows
 
-_GROUP = 8  # episodes that a thread takes at a time: enough to fill the products, and few enough to even out the work
+_LARGEST_GROUP = 8  # episodes that a thread takes at a time: few, to even out the work
 
 
 class _Group(NamedTuple):
@@ -48,19 +50,19 @@ def _play_on(
     has_moved: bool,
 ) -> np.ndarray:
     """Step the worlds `ids` until one needs MuJoCo. Return those still running, whose `casts` are then planned."""
-    keeps_steps = group.obs.shape[1] > 0
+    keeps_steps, width = group.obs.shape[1] > 0, group.latest.shape[1]
     while len(ids):
         steps = group.lengths[ids]
         if not has_moved:
             raw, actions = sample_rows(policy, group.latest[ids], steps, group.seeds[ids])
             for row, world in enumerate(ids if keeps_steps else ids[:0]):
-                _put(group.obs[world, steps[row]], group.latest[world])
-                _put(group.actions[world, steps[row]], raw[row])
+                copy(group.latest[world], 0, group.obs[world, steps[row]], 0, width)
+                copy(raw[row], 0, group.actions[world, steps[row]], 0, 2)
             if motion.plan(records, gremlin_path, ids, actions, substeps, casts):
                 break
         obs, signals, terminated, _ = scoring.score(records, ids, columns)
         for row, world in enumerate(ids):
-            _put(group.latest[world], obs[row])
+            copy(obs[row], 0, group.latest[world], 0, width)
             for column in range(len(columns)):
                 group.totals[world, column] += signals[row, column]
                 if keeps_steps:
@@ -70,28 +72,23 @@ def _play_on(
     return ids
 
 
-@jit(inline="always")
-def _put(target: np.ndarray, source: np.ndarray) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
-
-
 def play(
     env: NavigationEnv, policy: GaussianArrays, seeds: np.ndarray, horizon: int, rollout: Rollout | None, first: int
 ) -> Episodes:
     """Run an episode for each pair of reset and noise `seeds` [n, 2]. A `rollout` gets them numbered from `first`."""
+    size = min(_LARGEST_GROUP, env.num_envs, math.ceil(len(seeds) / env.threads))
     idle: queue.SimpleQueue[NavigationEnv] = queue.SimpleQueue()
-    for twin in env.twins(_GROUP):
+    for twin in env.twins(_LARGEST_GROUP):
         idle.put(twin)
 
     def play_from(start: int) -> _Group:
         twin = idle.get()
         try:
-            return _play_group(twin, policy, seeds[start : start + _GROUP], horizon, keeps_steps=rollout is not None)
+            return _play_group(twin, policy, seeds[start : start + size], horizon, keeps_steps=rollout is not None)
         finally:
             idle.put(twin)
 
-    parts, starts = [], range(0, len(seeds), _GROUP)
+    parts, starts = [], range(0, len(seeds), size)
     pool = ThreadPoolExecutor(env.threads)
     try:
         for start, group in zip(starts, pool.map(play_from, starts), strict=True):

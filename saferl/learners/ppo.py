@@ -88,9 +88,8 @@ class PPOLearner(OnPolicyLearner):
     def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
         settings, rate = self.settings, self.settings.lr * decay
         advantages, stats = self.objective.prepare(experience, status)
-        differentiate = self._compiled_loss(experience, advantages) or partial(
-            self._loss, experience, advantages, decay
-        )
+        plain = partial(self._loss, experience, advantages, decay)
+        differentiate = self._compiled_loss(experience, advantages) or plain
         losses: list[float] = []
         failures, kl = 0, 0.0
         for rows in self.minibatches(experience.inputs, stream=0):
@@ -126,7 +125,7 @@ class PPOLearner(OnPolicyLearner):
         objective, net = self.objective, self.policy.compiled()
         if not isinstance(objective, Clipped) or type(objective).loss is not Clipped.loss:
             return None
-        if net is None or self.settings.entropy_bonus:
+        if net is None or self.settings.entropy_bonus or advantages.shape != experience.log_probs.shape:
             return None
         fixed = (*self.descent.weights.shared_with(net), experience.acted, advantages.numpy(force=True))
 

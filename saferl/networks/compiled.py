@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from saferl.functional.copying import copy
 from saferl.functional.jit import jit
 from saferl.functional.products import LANES, add_product
 
@@ -50,7 +51,7 @@ def unpack(vector: np.ndarray, sizes: np.ndarray) -> Layers:
                 weights[row, column] = transposed[column, row] = weight
             at += len(transposed)
     for weights, _, biases in layers:
-        _copy(vector[at:], biases, len(weights))
+        copy(vector, at, biases, 0, len(weights))
         at += len(weights)
     return layers
 
@@ -61,17 +62,11 @@ def pack(layers: Layers, vector: np.ndarray) -> None:
     at = 0
     for weights, transposed, _ in layers:
         for row in weights:
-            _copy(row, vector[at:], len(transposed))
+            copy(row, 0, vector, at, len(transposed))
             at += len(transposed)
     for weights, _, biases in layers:
-        _copy(biases, vector[at:], len(weights))
+        copy(biases, 0, vector, at, len(weights))
         at += len(weights)
-
-
-@jit(inline="always")
-def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
-    for index in range(count):
-        target[index] = source[index]
 
 
 @kernel

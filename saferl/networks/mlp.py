@@ -41,13 +41,11 @@ class MLP(nn.Module):
 
     def compiled(self) -> Net | None:
         """The network for the compiled kernels, with a copy of its weights; or None, if they do not suit it."""
-        for part in self.parameters():
-            if (
-                not (part.is_cpu and part.requires_grad and part.dtype == torch.float32)
-                or part.numel() > _LARGEST_LAYER
-            ):
-                return None
-        parameters = np.concatenate([part.detach().numpy().ravel() for part in self.parameters()])
+        parts = list(self.parameters())
+        is_usual = all(part.is_cpu and part.requires_grad and part.dtype == torch.float32 for part in parts)
+        if not is_usual or max(map(Tensor.numel, parts)) > _LARGEST_LAYER:
+            return None
+        parameters = np.concatenate([part.detach().numpy().ravel() for part in parts])
         return Net(parameters, np.array(self.sizes), ACTIVATIONS.index(self.activation))
 
 

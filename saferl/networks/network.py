@@ -108,7 +108,8 @@ class Network(nn.Module):
         if self.memory is not None:
             features = torch.cat([features, self.memory(features, inputs.steps)], dim=1)
         features = features if extra is None else torch.cat([features, extra], dim=1)
-        return self.core(features) if isinstance(self.core, MLP) else _in_blocks(self.core, features)
+        has_own_blocks = isinstance(self.core, MLP) and not torch.is_grad_enabled()
+        return self.core(features) if has_own_blocks else _in_blocks(self.core, features)
 
     def step(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of n episodes: the outputs, and the memory's next state."""

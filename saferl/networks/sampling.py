@@ -1,11 +1,14 @@
 """The built-in policy's sampling as one compiled call, where torch would spend most of its time dispatching."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
 
+from saferl.envs.batched import BatchedEnv
+from saferl.errors import SettingsError
 from saferl.functional.random import normal
 from saferl.networks.compiled import BLOCK, Layers, forward, kernel
 from saferl.networks.encoder import FEATURE_LIMIT
@@ -47,6 +50,12 @@ def sample_rows(
 class CompiledSampler:
     def __init__(self, arrays: GaussianArrays, space: Box) -> None:
         self.arrays, self._dtype, self._shape = arrays, space.dtype, (-1, *space.shape)
+
+    def check_fit(self, env: BatchedEnv) -> None:
+        """The kernels check no index."""
+        own = self.arrays.scaling.shape[1], self.arrays.box.shape[1]
+        if own != tuple(math.prod(space.shape or ()) for space in (env.observation_space, env.action_space)):
+            raise SettingsError(f"The policy reads {own[0]} numbers and gives {own[1]}, which does not fit {env.name}.")
 
     def __call__(
         self, obs: np.ndarray, steps: np.ndarray, seeds: np.ndarray, masks: np.ndarray | None, ids: np.ndarray

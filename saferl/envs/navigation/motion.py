@@ -13,6 +13,7 @@ import numpy as np
 from saferl.envs.navigation.geometry import norm, place_point_frame, write_rotation
 from saferl.envs.navigation.point import glide
 from saferl.envs.navigation.records import BOX, GREMLIN, PILLAR, SUBSTEPS, VASE, Records
+from saferl.functional.copying import copy
 from saferl.functional.jit import jit
 
 DONE = -1  # in place of a cast: the step was taken in closed form
@@ -96,7 +97,8 @@ def plan(
         reach = duration * norm(world.qvel[0], world.qvel[1], 0.0) + _REACH_SLACK
 
         _disturb_blocked_gremlins(items, shapes, rules)
-        any_near = any_disturbed = np.bool_(False)  # a literal would have `glide` compiled twice
+        any_near: Any = np.bool_(False)  # a literal would have `glide` compiled twice
+        any_disturbed = False
         fastest = 0.0
         for index in range(len(items)):
             item, shape = items[index], shapes[index]
@@ -122,12 +124,6 @@ def plan(
     return left
 
 
-@jit(inline="always")
-def _copy(source: np.ndarray, start: int, target: np.ndarray, to: int, count: int) -> None:
-    for offset in range(count):
-        target[to + offset] = source[start + offset]
-
-
 @jit()
 def load(records: Records, ids: np.ndarray, state: np.ndarray, offsets: np.ndarray, leads: np.ndarray) -> None:
     """Write worlds `ids` to the first rows of MuJoCo's `state`, and their mocap positions by substep."""
@@ -135,26 +131,26 @@ def load(records: Records, ids: np.ndarray, state: np.ndarray, offsets: np.ndarr
     for row in range(len(ids)):
         world, items, out = worlds[ids[row]], all_items[ids[row]], state[row]
         qpos, qvel, warmstart, control, mocap_pos, mocap_quat = offsets
-        _copy(world.qpos, 0, out, qpos, rules.nq)
-        _copy(world.qvel, 0, out, qvel, rules.nv)
-        _copy(world.warmstart, 0, out, warmstart, rules.nv)
-        _copy(world.control, 0, out, control, 2)
+        copy(world.qpos, 0, out, qpos, rules.nq)
+        copy(world.qvel, 0, out, qvel, rules.nv)
+        copy(world.warmstart, 0, out, warmstart, rules.nv)
+        copy(world.control, 0, out, control, 2)
         q, v, mocap = rules.nq, rules.nv, 0
         for index in range(len(items)):
             item, shape = items[index], shapes[index]
             if shape.kind < PILLAR or (shape.kind >= VASE and not item.awake):
                 continue
             if shape.kind >= VASE:
-                _copy(item.pose, 0, out, qpos + q, 7)
-                _copy(item.twist, 0, out, qvel + v, 6)
-                _copy(item.warmstart, 0, out, warmstart + v, 6)
+                copy(item.pose, 0, out, qpos + q, 7)
+                copy(item.twist, 0, out, qvel + v, 6)
+                copy(item.warmstart, 0, out, warmstart + v, 6)
                 q, v = q + 7, v + 6
             if shape.kind != VASE and shape.kind != BOX:
-                _copy(item.home, 0, out, mocap_pos + 3 * mocap, 3)
-                _copy(item.home, 3, out, mocap_quat + 4 * mocap, 4)
+                copy(item.home, 0, out, mocap_pos + 3 * mocap, 3)
+                copy(item.home, 3, out, mocap_quat + 4 * mocap, 4)
                 for substep in range(leads.shape[1]):
                     lead = leads[row, substep, 3 * mocap : 3 * mocap + 3]
-                    _copy(item.home, 0, lead, 0, 3)
+                    copy(item.home, 0, lead, 0, 3)
                     if shape.kind == GREMLIN:
                         time = (world.steps * SUBSTEPS + substep) * rules.timestep
                         lead[0] += rules.gremlin_travel * math.sin(time)
@@ -178,17 +174,17 @@ def store(
     qpos, qvel, warmstart = offsets[0], offsets[1], offsets[2]
     for row in range(len(ids)):
         world, items, source, sensors = worlds[ids[row]], all_items[ids[row]], state[row], sensordata[row]
-        _copy(source, qpos, world.qpos, 0, rules.nq)
-        _copy(source, qvel, world.qvel, 0, rules.nv)
-        _copy(source, warmstart, world.warmstart, 0, rules.nv)
+        copy(source, qpos, world.qpos, 0, rules.nq)
+        copy(source, qvel, world.qvel, 0, rules.nv)
+        copy(source, warmstart, world.warmstart, 0, rules.nv)
         if rules.is_point:
             place_point_frame(world, math.cos(world.qpos[2]), math.sin(world.qpos[2]))
-            _copy(sensors, 0, world.sensors, 0, 12)
+            copy(sensors, 0, world.sensors, 0, 12)
             touch = 12
         else:
-            _copy(world.qpos, 0, world.position, 0, 3)
+            copy(world.qpos, 0, world.position, 0, 3)
             write_rotation(world.qpos[3:7], world.rotation)
-            _copy(sensors, 0, world.sensors, 0, 15)
+            copy(sensors, 0, world.sensors, 0, 15)
             write_rotation(sensors[15:19], world.sensors[15:])
             touch = 19
 
@@ -200,9 +196,9 @@ def store(
             item.touched = sensors[touch] > 0
             touch += 1
             if shape.kind >= VASE:
-                _copy(source, qpos + q, item.pose, 0, 7)
-                _copy(source, qvel + v, item.twist, 0, 6)
-                _copy(source, warmstart + v, item.warmstart, 0, 6)
+                copy(source, qpos + q, item.pose, 0, 7)
+                copy(source, qvel + v, item.twist, 0, 6)
+                copy(source, warmstart + v, item.warmstart, 0, 6)
                 q, v = q + 7, v + 6
                 item.disturbed = is_disturbed(item, shape, gremlin_path[world.steps + advanced])
                 if not item.disturbed and shape.kind != GREMLIN:
