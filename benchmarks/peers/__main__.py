@@ -13,7 +13,7 @@ from saferl.envs.simulations import available_cores
 
 POINT, CHEETAH = "SafetyPointGoal1-v0", "SafetyHalfCheetahVelocity-v1"
 CASES = (("ppo-lag", POINT, 1e7), ("cpo", POINT, 5e6), ("ppo-lag", CHEETAH, 5e6))
-WORKERS = (2, 5, 20)  # each divides both peers' collect of 20 episodes
+WORKERS = (2, 4, 10)  # each divides both peers' collect of 20 episodes
 THREADS = {1, min(available_cores(), 4)}
 OFFICIAL_COLLECT, OFFICIAL_COLLECTS = 32, 2
 

@@ -123,7 +123,9 @@ class RunSettings(EnvSettings):
     steps_per_collect: Count | None = setting(
         None, "A collect takes as many whole episodes as make about this many steps. Default: from the budget."
     )
-    largest_collect: Count = setting(32_000, "That default is a 150th of the budget, and at most this.")
+    largest_collect: Count = setting(
+        32_000, "That default is a 150th of the budget, or up to a 50th to hold four episodes, and at most this."
+    )
     episodes_per_collect: Count | None = setting(
         None, "Episodes in a collect, in place of steps_per_collect.", le=MAX_EPISODES
     )

@@ -11,6 +11,8 @@ _DEFAULT_STEPS = 1_000_000
 _DEFAULT_EPOCHS, _DEFAULT_EPOCH_STEPS = 25, 20_000
 _COLLECTS = 150  # a run has about this many, so that the multiplier's gains suit any budget
 _SMALLEST_COLLECT = 256
+# One long episode says little of a policy's cost, and an update on it alone can undo what was learned.
+_ENOUGH_EPISODES, _FEWEST_COLLECTS = 4, 50
 _LARGEST_COLLECT_BYTES = 100e6  # of observations, which matters for images
 
 
@@ -71,7 +73,8 @@ class Budget(Stateful):
     def next_episodes(self) -> int:
         if self._settings.episodes_per_collect:
             return self._settings.episodes_per_collect
-        usual = min(max(self.expected_steps / _COLLECTS, _SMALLEST_COLLECT), self._largest_collect)
+        enough = min(_ENOUGH_EPISODES * self.episode_length, self.expected_steps / _FEWEST_COLLECTS)
+        usual = min(max(self.expected_steps / _COLLECTS, enough, _SMALLEST_COLLECT), self._largest_collect)
         size = self._settings.steps_per_collect or min(usual, self._settings.steps_per_epoch or math.inf)
         left = self._step_budget - self.steps
         if left < 1.5 * size:  # no last collect that is too small to learn from

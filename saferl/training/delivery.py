@@ -140,11 +140,13 @@ class Delivery(Stateful):
             finalists.append(validate("blend", *blended))
             if (finalists[-1].costs <= aim).all():
                 break
-            # Costs blend only roughly. Close in from a finalist within the aim, or without one, aim lower.
-            if ((safe := best_of(finalists, aim)).costs <= aim).all():
-                pool = [safe, finalists[-1]]
-            else:
+            # Costs blend only roughly. Close in from a finalist within the aim; without one, or again, aim lower.
+            safe = best_of(finalists, aim)
+            has_safe = (safe.costs <= aim).all()
+            if not has_safe or pool is not finalists:
                 blend_aim = blend_aim - np.maximum(finalists[-1].costs - wanted, 0)
+            if has_safe:
+                pool = [safe, finalists[-1]]
 
         best = best_of(finalists, aim)
         verdict = score(best.weights, "verdict", count)
