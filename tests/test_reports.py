@@ -68,6 +68,7 @@ def test_users_text_stays_text(runs):
     latex, markdown = (files / "report.tex").read_text(), (files / "report.md").read_text()
     assert r"\textbackslash{}input\{x\} \$" in latex
     assert r"100\%" in latex
+    assert (latex.split()[0], latex.split()[-1]) == (r"\documentclass{article}", r"\end{document}")
     assert r"\<script\>" in markdown
     assert r"\| \[a\](b)" in markdown
     for path in files.glob("*.csv"):

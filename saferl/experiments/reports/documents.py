@@ -84,7 +84,8 @@ def _latex(text: str) -> str:
 
 
 def to_latex(sections: Sequence[Section]) -> str:
-    lines = ["% Needs the packages booktabs and graphicx."]
+    lines = [r"\documentclass{article}", r"\usepackage[margin=2cm]{geometry}", r"\usepackage{booktabs,graphicx}"]
+    lines.append(r"\begin{document}")
     for section in sections:
         caption = rf"\caption{{{_latex(section.title)}}}"
         if section.table is not None:
@@ -98,7 +99,7 @@ def to_latex(sections: Sequence[Section]) -> str:
             picture = rf"\includegraphics[width=\linewidth]{{{stem}.pdf}}"
             lines += ["", r"\begin{figure}[ht]\centering" + picture + caption + r"\end{figure}"]
         lines.append(r"\clearpage")
-    return "\n".join([*lines, ""])
+    return "\n".join([*lines, r"\end{document}", ""])
 
 
 def to_csv(frame: pd.DataFrame) -> str:
