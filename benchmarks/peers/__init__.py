@@ -19,9 +19,9 @@ def install(peer: str) -> str:
     return python_310_with(*PEERS[peer][1])
 
 
-def steps_per_second(peer: str, algorithm: str, task: str, workers: int, threads: int) -> float:
+def steps_per_second(peer: str, algorithm: str, task: str, workers: int, threads: int, *learners: int) -> float:
     script = Path(__file__).with_name(PEERS[peer][0])
-    command = [install(peer), str(script), algorithm, task, str(workers), str(threads)]
+    command = [install(peer), str(script), algorithm, task, *map(str, (workers, threads, *learners))]
     variables = os.environ | {
         "WANDB_MODE": "offline",
         "WANDB_ERROR_REPORTING": "false",

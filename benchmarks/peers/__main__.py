@@ -1,8 +1,8 @@
 """Training steps a second, beside FSRL's and OmniSafe's on the same cores: python -m benchmarks.peers"""
 
+import sys
 import time
 from contextlib import closing
-from functools import cache
 
 import numpy as np
 
@@ -13,18 +13,19 @@ from saferl.envs.simulations import available_cores
 
 POINT, CHEETAH = "SafetyPointGoal1-v0", "SafetyHalfCheetahVelocity-v1"
 CASES = (("ppo-lag", POINT, 1e7), ("cpo", POINT, 5e6), ("ppo-lag", CHEETAH, 5e6))
-WORKERS = (2, 4, 10)  # each divides both peers' collect of 20 episodes
-THREADS = {1, min(available_cores(), 4)}
+CORES = max(count for count in (1, 2, 4, 10, 20) if count <= available_cores())  # these divide a collect of 20 episodes
+# What each peer gets to try: environment workers, torch's threads and, for OmniSafe, learning processes.
+LAYOUTS = {
+    "FSRL": [(CORES, 1), (min(2 * CORES, 20), CORES), (min(5 * CORES, 20), 1)],
+    "OmniSafe": [(min(2 * CORES, 20), CORES), (CORES, 1, CORES)],
+}
 OFFICIAL_COLLECT, OFFICIAL_COLLECTS = 32, 2
 
 
-speed = cache(peers.steps_per_second)
-
-
-def best_speed(peer: str, algorithm: str, task: str) -> tuple[float, int, int]:
-    """Steps a second, workers and threads. Workers serve the collect and threads the update, so each is tried alone."""
-    workers = max(WORKERS, key=lambda workers: speed(peer, "ppo-lag", task, workers, 1))
-    return max((speed(peer, algorithm, task, workers, threads), workers, threads) for threads in THREADS)
+def best_speed(peer: str, algorithm: str, task: str) -> tuple[float, tuple[int, ...]]:
+    tried = [(peers.steps_per_second(peer, algorithm, task, *layout), layout) for layout in LAYOUTS[peer]]
+    print(peer, algorithm, task, *(f"{layout}: {speed:,.0f};" for speed, layout in tried), file=sys.stderr)
+    return max(tried)
 
 
 def official_stepping() -> float:
@@ -38,8 +39,8 @@ def official_stepping() -> float:
         return OFFICIAL_COLLECT * OFFICIAL_COLLECTS * env.horizon / (time.perf_counter() - started)
 
 
-def print_row(case: str, ours: float, theirs: list[tuple[float, int, int]]) -> None:
-    cells = " | ".join(f"{rate:,.0f} ({workers}, {threads})" for rate, workers, threads in theirs)
+def print_row(case: str, ours: float, theirs: list[tuple[float, tuple[int, ...]]]) -> None:
+    cells = " | ".join(f"{speed:,.0f} {layout}" for speed, layout in theirs)
     print(f"| {case} | {ours:,.0f} | {cells} | {ours / max(theirs)[0]:.3g} × |", flush=True)
 
 

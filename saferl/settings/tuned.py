@@ -2,7 +2,8 @@
 
 from typing import Any
 
-_FIRST_ORDER = ("ppo", "ppo-lag", "focops", "p3o")
+_PPO = ("ppo", "ppo-lag")
+_FIRST_ORDER = (*_PPO, "focops", "p3o")
 _TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
 
 # For each family: which algorithms, and their values. A later entry overrides an earlier one, and an algorithm
@@ -10,7 +11,8 @@ _TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
 TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     "navigation": [
         (_FIRST_ORDER + _TRUST_REGION, {"passes": 2, "initial_std": 1.0, "gamma": 0.995, "cost_gamma": 0.995}),
-        (_FIRST_ORDER, {"lr": 2e-3, "activation": "silu"}),
+        (_FIRST_ORDER, {"lr": 2e-3}),
+        (_PPO, {"activation": "silu"}),
         (("ppo-lag", "focops", "trpo-lag"), {"multiplier_rate": 0.15, "pid_kp": 1.0}),
         (
             ("trpo", "trpo-lag", "cpo", "pcpo"),
@@ -25,9 +27,9 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
         (("cpo",), {"drift_rate": 0.05}),
         (("c-trpo",), {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}),
     ],
+    # With gamma 0.995 Hopper learned to stand still, and with shorter horizons and less noise to lunge and fall.
     "velocity": [
-        (_FIRST_ORDER + _TRUST_REGION, {"activation": "silu", "initial_std": 0.5, "largest_collect": 16_000}),
-        (_FIRST_ORDER, {"passes": 8, "batch_size": 1000}),
+        (_PPO, {"activation": "silu", "initial_std": 0.5, "largest_collect": 16_000, "passes": 8, "batch_size": 1000})
     ],
 }
 
