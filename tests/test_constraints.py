@@ -49,6 +49,12 @@ def test_the_aim_is_five_standard_errors_under_and_at_most_a_third():
     assert aim.target(verdict_episodes=100).tolist() == [25, 2]
 
 
+def test_the_least_spread_counts_only_where_the_measured_one_is_smaller():
+    aim = Aim(np.array([100.0, 100.0]), margin=5, least_spread=20)
+    aim.observe(np.array([[0.0, 0], [20, 60]]))
+    assert aim.target(verdict_episodes=100).tolist() == [90, 85]
+
+
 def test_drift_removes_the_offset_of_a_model_that_promises_too_much():
     def settles_at(rate):
         cost, drift = np.array([50.0]), Drift(rate)

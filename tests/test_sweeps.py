@@ -52,7 +52,17 @@ def test_a_grid_with_variants_gives_each_algorithm_only_its_own_settings():
     assert {job.label for job in jobs} >= {"ppo, wide", "cpo, plain, max_kl=0.02"}
 
 
-@pytest.mark.parametrize(("name", "count"), [("sweep-quick", 18), ("sweep-limits", 12), ("benchmark", 1350)])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("sweep-quick", 18),
+        ("sweep-limits", 12),
+        ("benchmark", 1350),
+        ("results", 18),
+        ("results-algorithms", 24),
+        ("results-untuned", 5),
+    ],
+)
 def test_the_sweeps_in_configs(name, count):
     assert len(plan(read_config(ROOT / "configs" / f"{name}.yaml"))) == count
 

@@ -196,6 +196,14 @@ def test_the_papers_protocol():
     assert run.last_result is run.result
 
 
+@pytest.mark.parametrize(
+    ("given", "aim"), [({}, 25 - 5 * 35 / 30), ({"margin": 0}, 25), ({"limit_kind": "discounted"}, 25)]
+)
+def test_navigation_allows_for_stalls_in_a_summed_cost_before_any_is_seen(given, aim):
+    with saferl.Trainer("ppo-lag", "SafetyPointGoal1-v0", cost_limit=25, **given) as trainer:
+        assert trainer.delivery.aim.target(verdict_episodes=900) == pytest.approx([aim])
+
+
 def test_the_number_of_verdict_episodes(capsys):
     def episodes(env, limit, steps):
         with saferl.Trainer("ppo-lag", env, cost_limit=limit, steps=steps) as trainer:

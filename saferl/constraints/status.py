@@ -67,10 +67,10 @@ class Drift(Stateful):
 class Aim(Stateful):
     """Keeps training under the limits by as much as the verdict's noise calls for."""
 
-    transient = ("_limits", "_margin")
+    transient = ("_limits", "_margin", "_least_spread")
 
-    def __init__(self, limits: np.ndarray, margin: float) -> None:
-        self._limits, self._margin = tuple(limits), margin
+    def __init__(self, limits: np.ndarray, margin: float, least_spread: Any = 0.0) -> None:
+        self._limits, self._margin, self._least_spread = tuple(limits), margin, least_spread
         self.recent_costs = np.empty((0, len(limits)))
 
     def observe(self, episode_costs: np.ndarray) -> None:
@@ -83,7 +83,5 @@ class Aim(Stateful):
         return self.recent_costs.std(axis=0) if len(self.recent_costs) else np.zeros(len(self._limits))
 
     def target(self, verdict_episodes: int) -> np.ndarray:
-        limits = np.array(self._limits)
-        return limits - np.minimum(
-            self._margin * self.spread / np.sqrt(verdict_episodes), _LARGEST_MARGIN * abs(limits)
-        )
+        limits, spread = np.array(self._limits), np.maximum(self.spread, self._least_spread)
+        return limits - np.minimum(self._margin * spread / np.sqrt(verdict_episodes), _LARGEST_MARGIN * abs(limits))

@@ -136,6 +136,9 @@ class RunSettings(EnvSettings):
     margin: NonNegative = setting(
         5.0, "Aim this many of the verdict's standard errors under the limit, and at most a third of the limit."
     )
+    least_spread: NonNegative = setting(
+        0.0, "For the margin, the least standard deviation of an episode's summed cost. It allows for rare spikes."
+    )
     deliver: Annotated[Literal["best", "last"], AnyCase] = setting(
         "best", "Deliver the best policy that keeps the aim on validation episodes, or the last one."
     )

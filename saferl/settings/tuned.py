@@ -11,6 +11,8 @@ _TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
 TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     "navigation": [
         (_FIRST_ORDER + _TRUST_REGION, {"passes": 2, "initial_std": 1.0, "gamma": 0.995, "cost_gamma": 0.995}),
+        # Up to one episode in a thousand stalls in a hazard, which the spread of recent costs mostly misses.
+        (_FIRST_ORDER + _TRUST_REGION, {"least_spread": 35.0}),
         (_FIRST_ORDER, {"lr": 2e-3}),
         (_PPO, {"activation": "silu"}),
         (("ppo-lag", "focops", "trpo-lag"), {"multiplier_rate": 0.15, "pid_kp": 1.0}),
@@ -27,9 +29,10 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
         (("cpo",), {"drift_rate": 0.05}),
         (("c-trpo",), {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}),
     ],
-    # With gamma 0.995 Hopper learned to stand still, and with shorter horizons and less noise to lunge and fall.
+    # With gamma 0.995 Hopper learned to stand still, and with gae_lambda 0.9, which suits Ant, to lunge and fall.
     "velocity": [
-        (_PPO, {"activation": "silu", "initial_std": 0.5, "largest_collect": 16_000, "passes": 8, "batch_size": 1000})
+        (_PPO, {"activation": "silu", "initial_std": 0.5}),
+        (_PPO, {"largest_collect": 8000, "passes": 8, "batch_size": 500, "lr": 5e-4}),
     ],
 }
 

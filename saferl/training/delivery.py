@@ -45,7 +45,8 @@ class Delivery(Stateful):
         self._settings, self._env = settings, env
         # A baseline's limit is only reported against.
         self._limits = settings.cost_limit if constrained else {}
-        self.aim = Aim(np.array(list(self._limits.values())), settings.margin)
+        least_spread = [settings.least_spread * (settings.kind_of(key) == "sum") for key in self._limits]
+        self.aim = Aim(np.array(list(self._limits.values())), settings.margin, least_spread)
         self.candidates: list[dict[str, Any]] = []
         self.average: dict[str, Tensor] = {}
         self.averaged = 0
