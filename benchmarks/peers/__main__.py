@@ -1,4 +1,4 @@
-"""Training steps a second, beside FSRL's and OmniSafe's on the same cores: python -m benchmarks.peers"""
+"""Training steps a second, beside FSRL's and OmniSafe's on the same cores: python -m benchmarks.peers [TASK]"""
 
 import sys
 import time
@@ -17,7 +17,7 @@ CORES = max(count for count in (1, 2, 4, 10, 20) if count <= available_cores()) 
 # What each peer gets to try: environment workers, torch's threads and, for OmniSafe, learning processes.
 LAYOUTS = {
     "FSRL": [(CORES, 1), (min(2 * CORES, 20), CORES), (min(5 * CORES, 20), 1)],
-    "OmniSafe": [(min(2 * CORES, 20), CORES), (CORES, 1, CORES)],
+    "OmniSafe": [(min(2 * CORES, 20), 1), (min(2 * CORES, 20), CORES), (CORES, 1, CORES)],
 }
 OFFICIAL_COLLECT, OFFICIAL_COLLECTS = 32, 2
 
@@ -44,16 +44,25 @@ def print_row(case: str, ours: float, theirs: list[tuple[float, tuple[int, ...]]
     print(f"| {case} | {ours:,.0f} | {cells} | {ours / max(theirs)[0]:.3g} × |", flush=True)
 
 
-if __name__ == "__main__":
+def main(only: str | None = None) -> None:
+    cases = [case for case in CASES if only in (None, case[1])]
+    if not cases:
+        sys.exit(f"The task is {POINT} or {CHEETAH}.")
     for name in peers.PEERS:
         peers.install(name)
     print(f"| Case | saferl | {' | '.join(peers.PEERS)} | Ratio |\n|---|---|---|---|---|")
     best = {}
-    for algorithm, task, steps in CASES:
+    for algorithm, task, steps in cases:
         best[algorithm, task] = [best_speed(name, algorithm, task) for name in peers.PEERS]
         training_speed(algorithm, task, 2e3)  # compiles the kernels
         print_row(f"{algorithm}, {task}", training_speed(algorithm, task, steps), best[algorithm, task])
+    if only == CHEETAH:
+        return
     steps = 1000 * OFFICIAL_COLLECT * OFFICIAL_COLLECTS
     official = training_speed("ppo-lag", POINT, steps, engine="official", episodes_per_collect=OFFICIAL_COLLECT)
     print_row(f"ppo-lag, {POINT}, official engine", official, best["ppo-lag", POINT])
     print(f"That is {official / official_stepping():.2f} of stepping the same workers with no learner.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -24,6 +24,7 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
                 "max_kl": 0.015,
                 "fisher_steps": 2048,
                 "cg_iterations": 8,
+                "cg_damping": 0.02,
             },
         ),
         (("cpo",), {"drift_rate": 0.05}),
