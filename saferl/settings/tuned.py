@@ -11,11 +11,12 @@ _TRUST_REGION = ("trpo", "trpo-lag", "cpo", "pcpo", "c-trpo")
 TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     "navigation": [
         (_FIRST_ORDER + _TRUST_REGION, {"passes": 2, "initial_std": 1.0, "gamma": 0.995, "cost_gamma": 0.995}),
-        # Up to one episode in a thousand stalls in a hazard, which the spread of recent costs mostly misses.
+        # About one episode in a thousand stalls in a hazard, which the spread of recent costs mostly misses.
         (_FIRST_ORDER + _TRUST_REGION, {"least_spread": 35.0}),
         (_FIRST_ORDER, {"lr": 2e-3}),
         (_PPO, {"activation": "silu"}),
         (("ppo-lag", "focops", "trpo-lag"), {"multiplier_rate": 0.15, "pid_kp": 1.0}),
+        # With cg_damping 0.02, pcpo no longer kept its limit, and cpo paid more while it learned.
         (
             ("trpo", "trpo-lag", "cpo", "pcpo"),
             {
@@ -24,7 +25,6 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
                 "max_kl": 0.015,
                 "fisher_steps": 2048,
                 "cg_iterations": 8,
-                "cg_damping": 0.02,
             },
         ),
         (("cpo",), {"drift_rate": 0.05}),
