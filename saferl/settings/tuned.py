@@ -32,8 +32,17 @@ TUNED: dict[str, list[tuple[tuple[str, ...], dict[str, Any]]]] = {
     ],
     # With gamma 0.995 Hopper learned to stand still, and with gae_lambda 0.9, which suits Ant, to lunge and fall.
     "velocity": [
-        (_PPO, {"activation": "silu", "initial_std": 0.5}),
-        (_PPO, {"largest_collect": 8000, "passes": 8, "batch_size": 500, "lr": 5e-4}),
+        (
+            _PPO,
+            {
+                "activation": "silu",
+                "initial_std": 0.5,
+                "largest_collect": 8000,
+                "passes": 8,
+                "batch_size": 500,
+                "lr": 5e-4,
+            },
+        )
     ],
 }
 
