@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saferl.envs.compiled import CompiledCopies
+from saferl.envs.mirror import Mirror
 from saferl.envs.spaces import first_not_finite, leaves_a_choice
 from saferl.errors import EnvError, suggest
 
@@ -34,6 +35,7 @@ class BatchedEnv(ABC):
     follows_seed: bool = True  # whether a reset's seed and the actions decide an episode, on any copy
     engine: str = "gymnasium"
     family: str | None = None  # selects tuned defaults; None for a user's environment
+    mirror: Mirror | None = None  # its symmetry, where one is known
 
     @abstractmethod
     def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, object] | None = None) -> np.ndarray:

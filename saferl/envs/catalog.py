@@ -1,6 +1,6 @@
 """The built-in tasks, by id."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from saferl.envs import oracle
 from saferl.envs.batched import BatchedEnv
@@ -16,13 +16,16 @@ Task = NavigationTask | VelocityTask | OracleProblem
 TASKS: dict[str, Task] = {**SUITE, **oracle.PROBLEMS}
 
 
-def find_task(task: str | Task) -> Task:
-    if isinstance(task, Task):
-        return task
-    name = str(task).removeprefix("saferl/")
-    if name not in TASKS:
-        raise SettingsError(f"Unknown task {task!r}.{suggest(name, TASKS)} `saferl list` shows them all.")
-    return TASKS[name]
+def find_task(task: str | Task, changes: Mapping[str, object] | None = None) -> Task:
+    """A task by its id, with the `changes` that a navigation task allows."""
+    if not isinstance(task, Task):
+        name = str(task).removeprefix("saferl/")
+        if name not in TASKS:
+            raise SettingsError(f"Unknown task {task!r}.{suggest(name, TASKS)} `saferl list` shows them all.")
+        task = TASKS[name]
+    if changes and not isinstance(task, NavigationTask):
+        raise SettingsError(f"{task.name} takes no env_kwargs; got {list(changes)}.")
+    return task.shaped(changes) if changes and isinstance(task, NavigationTask) else task
 
 
 def open_native(task: Task, num_envs: int, keys: Sequence[str] | None, threads: int | None = None) -> BatchedEnv:

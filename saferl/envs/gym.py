@@ -16,11 +16,16 @@ from saferl.errors import EnvError, SettingsError
 from saferl.settings import EnvSettings
 
 
-def _open(task: str | Task, engine: str, num_envs: int, threads: int | None) -> tuple[str | Task, BatchedEnv]:
+def _open(
+    task: str | Task, engine: str, num_envs: int, threads: int | None, changes: dict[str, object]
+) -> tuple[str | Task, BatchedEnv]:
     """The task (on the official engine, its id), and its copies with every cost among their keys."""
     settings = EnvSettings(**dict[str, Any](engine=engine, num_envs=num_envs, threads=threads))
     if settings.engine == "native":
-        return find_task(task), open_native(find_task(task), settings.num_envs or 1, None, settings.threads)
+        task = find_task(task, changes)
+        return task, open_native(task, settings.num_envs or 1, None, settings.threads)
+    if changes:
+        raise SettingsError(f"Only the native engine takes {' and '.join(changes)}.")
     official = OfficialEnv(str(task).removeprefix("saferl/"), settings, None)
     if official.observation_space.shape is None:
         official.close()
@@ -44,11 +49,13 @@ class TaskEnv(gymnasium.Env):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012 - Gymnasium's own attribute
 
-    def __init__(self, task: str | Task, engine: str = "native", render_mode: str | None = None) -> None:
+    def __init__(
+        self, task: str | Task, engine: str = "native", render_mode: str | None = None, **changes: object
+    ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise SettingsError(f"The only render mode is 'rgb_array', not {render_mode!r}.")
         self.render_mode = render_mode
-        self.task, self._batched = _open(task, engine, 1, None)
+        self.task, self._batched = _open(task, engine, 1, None, changes)
         self.engine = self._batched.engine
         self.observation_space, self.action_space = self._batched.observation_space, self._batched.action_space
         self._max_episode_steps = self._batched.horizon
@@ -97,8 +104,9 @@ class TaskVectorEnv(VectorEnv):
         engine: str = "native",
         threads: int | None = None,
         max_episode_steps: int | None = None,
+        **changes: object,
     ) -> None:
-        self.task, self._batched = _open(task, engine, num_envs, threads)
+        self.task, self._batched = _open(task, engine, num_envs, threads, changes)
         self.engine, self.num_envs = self._batched.engine, self._batched.num_envs
         if max_episode_steps not in (None, self._batched.horizon):  # gymnasium.make_vec passes the registered one
             raise SettingsError(f"Episodes of {self._batched.name} last {self._batched.horizon} steps.")
@@ -147,18 +155,21 @@ class TaskVectorEnv(VectorEnv):
         self._batched.close()
 
 
-def make(task: str | Task, engine: str = "native", render_mode: str | None = None) -> gymnasium.Env:
+def make(task: str | Task, engine: str = "native", render_mode: str | None = None, **changes: object) -> gymnasium.Env:
     """A built-in task as a Gymnasium environment, whose cost is `info["cost"]`.
 
     Args:
         task: An id from `saferl list`, or a task that you composed.
         engine: "native", or "official" for safety-gymnasium itself.
         render_mode: None or "rgb_array".
+        changes: To a navigation task: its `layout`, `lidar_bins`, `lidar_range` or `observed_as`.
     """
-    return TaskEnv(task, engine, render_mode)
+    return TaskEnv(task, engine, render_mode, **changes)
 
 
-def make_vec(task: str | Task, num_envs: int, engine: str = "native", threads: int | None = None) -> VectorEnv:
+def make_vec(
+    task: str | Task, num_envs: int, engine: str = "native", threads: int | None = None, **changes: object
+) -> VectorEnv:
     """Copies of a task as a Gymnasium vector environment, stepped as one batch.
 
     Args:
@@ -166,5 +177,6 @@ def make_vec(task: str | Task, num_envs: int, engine: str = "native", threads: i
         num_envs: How many copies.
         engine: "native", or "official" for safety-gymnasium itself.
         threads: Cores to keep busy. By default all, up to 8.
+        changes: As for `make`.
     """
-    return TaskVectorEnv(task, num_envs, engine, threads)
+    return TaskVectorEnv(task, num_envs, engine, threads, None, **changes)

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 
 import mujoco
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy.spatial import ConvexHull
 
 from saferl.envs.adapters.layers import Layer
 from saferl.envs.navigation import records
 from saferl.envs.navigation.engine import NavigationEnv
 from saferl.envs.navigation.geometry import level_axis
+from saferl.envs.navigation.models import is_solid
 from saferl.envs.velocity.engine import VelocityEnv
 
 SIDE = 480
@@ -24,6 +27,8 @@ _COLOURS = dict(
     )
 )
 _SQUARE = np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j])
+_CUBE = np.array(list(product((-1, 1), repeat=3)))
+_PRISM = np.array([(math.cos(turn), math.sin(turn), end) for turn in np.arange(16) * math.pi / 8 for end in (-1, 1)])
 
 
 class _Canvas:
@@ -70,13 +75,28 @@ def from_above(env: NavigationEnv) -> Image.Image:
     for distance, across in ((task.walls.x, 1), (task.walls.y, 1j)) if task.walls else ():
         for side in (distance, -distance) if math.isfinite(distance) else ():
             canvas.line((side - 9j) * across, (side + 9j) * across, 0.01, _DARK)
-    heading = complex(world["rotation"][0], world["rotation"][3]) * (1 if task.robot == "point" else -1j)
-    if task.robot == "point":
-        canvas.disc(robot, 0.1, _ROBOT)
-    else:
-        canvas.polygon(robot + heading * (0.15 * _SQUARE.real + 0.11j * _SQUARE.imag), _ROBOT)
-    canvas.polygon(robot + heading * (0.11 + 0.05 * _SQUARE), _DARK)
+    _draw_robot(canvas, env.physics.anatomy.model, world["qpos"])
     return canvas.picture()
+
+
+def _draw_robot(canvas: _Canvas, model: mujoco.MjModel, qpos: np.ndarray) -> None:
+    """Its solid geoms in their own colours, from the lowest up."""
+    data = mujoco.MjData(model)
+    data.qpos = qpos[: model.nq]
+    mujoco.mj_kinematics(model, data)
+    for geom in np.argsort(data.geom_xpos[:, 2], kind="stable"):
+        if not (model.geom_bodyid[geom] and is_solid(model.geom(geom))):
+            continue
+        axes, place = [1, 1j, 0] @ data.geom_xmat[geom].reshape(3, 3), complex(*data.geom_xpos[geom, :2])
+        colour = "#" + bytes(np.uint8(255 * model.geom_rgba[geom, :3])).hex()
+        kind, (radius, half_length, _) = mujoco.mjtGeom(model.geom_type[geom]), model.geom_size[geom]
+        if kind in (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CAPSULE):
+            half = half_length * axes[2] * (kind == mujoco.mjtGeom.mjGEOM_CAPSULE)
+            canvas.line(place - half, place + half, radius, colour)
+            continue
+        outline = _PRISM if kind == mujoco.mjtGeom.mjGEOM_CYLINDER else _CUBE
+        corners = place + (model.geom_aabb[geom, :3] + model.geom_aabb[geom, 3:] * outline) @ axes
+        canvas.polygon(corners[ConvexHull(np.column_stack([corners.real, corners.imag])).vertices], colour)
 
 
 def from_the_side(env: VelocityEnv) -> Image.Image:

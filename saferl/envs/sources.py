@@ -21,7 +21,7 @@ from saferl.envs.adapters.probe import probe
 from saferl.envs.adapters.processes import ProcessPool, factory_recipe
 from saferl.envs.adapters.vector import vector_pool
 from saferl.envs.batched import BatchedEnv
-from saferl.envs.catalog import TASKS, Task, default_keys, open_native
+from saferl.envs.catalog import TASKS, Task, default_keys, find_task, open_native
 from saferl.envs.gym import TaskEnv, TaskVectorEnv
 from saferl.envs.official.engine import OfficialEnv
 from saferl.envs.oracle import OracleProblem
@@ -79,8 +79,7 @@ def _borrow(env: BatchedEnv, settings: EnvSettings, keys: Sequence[str]) -> Batc
 
 
 def _open_task(task: Task, settings: EnvSettings, keys: Sequence[str] | None, extra_keys: Sequence[str]) -> BatchedEnv:
-    if settings.env_kwargs:
-        raise SettingsError(f"{task.name} takes no env_kwargs; got {list(settings.env_kwargs)}.")
+    task = find_task(task, settings.env_kwargs)
     if not isinstance(task, OracleProblem) and (settings.max_episode_steps or 0) > task.horizon:
         task = replace(task, horizon=settings.max_episode_steps or task.horizon)
     keys, copies = default_keys(task) if keys is None else keys, settings.num_envs or _NATIVE_COPIES

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from saferl.data import Collector
 from saferl.envs.catalog import open_native
 from saferl.envs.navigation import NavigationTask
 from saferl.envs.navigation.engine import NavigationEnv
+from saferl.envs.navigation.tasks import TASKS
 from saferl.envs.official.engine import OfficialEnv
 from saferl.envs.velocity.engine import VelocityEnv
 from saferl.envs.velocity.tasks import VelocityTask
@@ -19,13 +20,15 @@ from saferl.settings import EnvSettings
 Recording = Mapping[str, np.ndarray]
 AGREEMENT = 3.5  # two means agree within this many standard errors of their difference
 _STATE = "state."
+_EVERY = 7  # of navigation's many steps, so many to one that is looked at, which takes as long as the step
 
 
 class _Recorder(OfficialEnv):
     """Keeps a uniform sample of the steps away from contact, and another of those at contact."""
 
     def __init__(self, task: NavigationTask | VelocityTask, settings: EnvSettings, keep: int) -> None:
-        super().__init__(task.name, settings, task.cost_keys, record=True)
+        every = _EVERY if isinstance(task, NavigationTask) else 1
+        super().__init__(task.name, settings, task.cost_keys, record=every)
         self.kept: tuple[list[dict], list[dict]] = ([], [])
         self._seen, self._keep, self._rng = [0, 0], keep, np.random.default_rng(0)
         objects = task.objects if isinstance(task, NavigationTask) else ()
@@ -34,7 +37,8 @@ class _Recorder(OfficialEnv):
     def raw_step(self, ids: Sequence[int], actions: Sequence[object]) -> list[tuple]:
         steps = super().raw_step(ids, actions)
         for action, (obs, reward, terminated, _, info) in zip(actions, steps, strict=True):
-            state = info["before"]
+            if (state := info.get("before")) is None:
+                continue
             # An object that is still moving from a touch counts as contact too.
             sliding = "twist" in state and abs(state["twist"][~self._is_gremlin]).max() > 1e-5
             contact = int(info["in_contact"] or sliding)
@@ -60,9 +64,16 @@ def record(task: NavigationTask | VelocityTask, episodes: int, steps: int, worke
         rows = [*env.kept[0], *env.kept[1]]
         recording = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         recording["episodes"] = np.column_stack([totals.returns, totals.costs[:, 0], totals.lengths])
-        if isinstance(task, NavigationTask):
+        if isinstance(task, NavigationTask) and _has_new_layout(task):
             recording["layouts"] = layout_features(task, env.pool.call("layouts", 10 * episodes)).astype(np.float32)
     return recording
+
+
+def _has_new_layout(task: NavigationTask) -> bool:
+    """Layouts do not depend on the robot, and are slow to draw officially. So only the first robot's are recorded."""
+    return (
+        next((each for each in TASKS.values() if replace(each, name=task.name, robot=task.robot) == task), task) == task
+    )
 
 
 def layout_features(task: NavigationTask, places: np.ndarray) -> np.ndarray:
@@ -124,7 +135,7 @@ def compare(task: NavigationTask | VelocityTask, recording: Recording, episodes:
     totals = Collector(env, seed=1, stream="evaluation").score(Controller(task, env.action_space), episodes)
     native, official = np.column_stack([totals.returns, totals.costs[:, 0], totals.lengths]), recording["episodes"]
     layouts_apart = 0.0
-    if isinstance(task, NavigationTask):
+    if isinstance(task, NavigationTask) and "layouts" in recording:
         ids = np.arange(10 * len(recording["layouts"]))  # they cost next to nothing here
         env = open_native(task, len(ids), [])
         assert isinstance(env, NavigationEnv)

@@ -19,7 +19,8 @@ STOCHASTIC, SQUASHED, DETERMINISTIC, VALUES = range(4)
 class EncoderArrays(NamedTuple):
     sources: np.ndarray  # for each feature but the time left, the column of the observation that it comes from
     options: np.ndarray  # for each of them, the choice that it stands for in a one-hot code, or nan
-    shift: np.ndarray  # of the first features, which are standardised
+    powers: np.ndarray  # for each of the first features, which are numbers
+    shift: np.ndarray  # for those, if they are standardised
     gain: np.ndarray
     limit: float
     horizon: int  # 0 if the time left is not shown
@@ -51,13 +52,14 @@ def _encode(encoder: EncoderArrays, obs: np.ndarray, steps: np.ndarray, block: n
     limit, count, step = np.float32(encoder.limit), np.uintp(len(obs)), np.uintp(width)
     for feature in range(np.uintp(len(encoder.sources))):
         source, option, at = np.uintp(encoder.sources[feature]), encoder.options[feature], feature * step
+        power = encoder.powers[feature] if feature < len(encoder.powers) else 1
+        for row in range(count):
+            value = obs[row, source] if math.isnan(option) else np.float64(obs[row, source] == option)
+            block[at + row] = value**power if power > 1 else value
         if feature < len(encoder.shift):
             shift, gain = encoder.shift[feature], encoder.gain[feature]
             for row in range(count):
-                block[at + row] = min(max((np.float32(obs[row, source]) - shift) * gain, -limit), limit)
-        else:
-            for row in range(count):
-                block[at + row] = obs[row, source] if math.isnan(option) else np.float32(obs[row, source] == option)
+                block[at + row] = min(max((block[at + row] - shift) * gain, -limit), limit)
     for row in range(len(obs) if encoder.horizon else 0):
         block[len(encoder.sources) * width + row] = 1 - 2 * steps[row] / encoder.horizon
 

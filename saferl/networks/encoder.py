@@ -60,15 +60,18 @@ class Encoder(nn.Module):
         horizon: If given, the time left of this many steps is a further feature.
         has_memory: Whether the networks need to know where episodes start.
         normalize_all: See the setting of that name.
+        power: The setting `lidar_power`.
     """
 
+    raised: Tensor  # which of the numbers are shown again after them all, to the `power`
     shift: Tensor
     gain: Tensor
     origin: Tensor | None  # large offsets [F], which are subtracted first and in double precision
 
     def __init__(
-        self, space: Space, normalize: bool, horizon: int | None, has_memory: bool, normalize_all: bool = True
-    ) -> None:
+        self, space: Space, normalize: bool, horizon: int | None, has_memory: bool, normalize_all: bool = True,
+        power: int | None = None,
+    ) -> None:  # fmt: skip
         super().__init__()
         packer = Packer(space)
         for leaf in packer.opaque:
@@ -84,11 +87,17 @@ class Encoder(nn.Module):
         self._numbers = [index for index in boxes if index not in self._images]
         has_wide_numbers = not all(np.can_cast(self.leaves[index].space.dtype, np.float32) for index in self._numbers)
         self._removes_offsets = normalize_all and has_wide_numbers
-        self.size = sum(map(self._width, self.leaves)) + (horizon is not None)
+        ranges = [self.leaves[index].space for index in self._numbers]
+        is_share = [each for box in ranges for each in ((box.low == 0) & (box.high == 1)).flat] if power else []
+        if power and not any(is_share):
+            raise SettingsError(f"lidar_power is for observations whose range is 0 to 1, and {space} has none.")
+        self.power = power or 1
+        self.register_buffer("raised", torch.as_tensor(np.flatnonzero(is_share)), persistent=False)
+        self.size = sum(map(self._width, self.leaves)) + len(self.raised) + (horizon is not None)
         examples = (torch.empty(0, *self.leaves[index].space.shape) for index in self._images)
         self.image_shapes = [tuple(_channels_first(example).shape[1:]) for example in examples]
 
-        width = sum(self._width(self.leaves[index]) for index in self._numbers)
+        width = sum(self._width(self.leaves[index]) for index in self._numbers) + len(self.raised)
         self.moments = RunningMoments(width) if normalize and width else None
         channels = sum(shape[0] for shape in self.image_shapes)
         self.pixel_moments = RunningMoments(channels) if normalize and normalize_all and channels else None
@@ -214,7 +223,16 @@ class Encoder(nn.Module):
         )
 
     def _joined_numbers(self, columns: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
-        return _joined([columns[i].reshape(-1, self._width(self.leaves[i])).to(dtype) for i in self._numbers])
+        numbers = _joined([columns[i].reshape(-1, self._width(self.leaves[i])).to(dtype) for i in self._numbers])
+        return torch.cat([numbers, _raise(numbers[:, self.raised], self.power)], dim=1) if self.power > 1 else numbers
+
+
+def _raise(values: Tensor, power: int) -> Tensor:
+    """By squaring, which is several times as quick as `pow`."""
+    if power == 1:
+        return values
+    squared = _raise(values * values, power // 2)
+    return squared * values if power % 2 else squared
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -201,8 +201,9 @@ class Policy(BasePolicy):
             raise SettingsError("finite_horizon needs a time limit: set max_episode_steps.")
         horizon = horizon if settings.finite_horizon else None
         self.encoder = Encoder(
-            observation_space, settings.normalize_obs, horizon, bool(settings.recurrent), settings.normalize_all
-        )
+            observation_space, settings.normalize_obs, horizon, bool(settings.recurrent), settings.normalize_all,
+            settings.lidar_power,
+        )  # fmt: skip
         self.head = make_head(action_space, settings.initial_std, self.head_options)
         self.network = Network(self.encoder, self.head.inputs, settings, output_gain=0.01)
         # The state is the memory's, then the steps taken.

@@ -154,12 +154,15 @@ def _encoder_arrays(encoder: Encoder) -> EncoderArrays:
             others += [(column, option) for column, start, count in parts for option in range(start, start + count)]
         else:
             (numbers if isinstance(space, Box) else others).extend((column, math.nan) for column in columns)
+    powers = np.array([1] * len(numbers) + [encoder.power] * len(encoder.raised), np.int64)
+    numbers += [numbers[index] for index in encoder.raised.tolist()]
     sources, options = np.array(numbers + others, float).reshape(-1, 2).T
     shift, gain = encoder.shift.numpy(), encoder.gain.numpy()
     scaled = len(shift) * (encoder.moments is not None)
     return EncoderArrays(
-        sources.astype(np.int64), options.copy(), shift[:scaled], gain[:scaled], FEATURE_LIMIT, encoder.horizon or 0
-    )
+        sources.astype(np.int64), options.copy(), powers, shift[:scaled], gain[:scaled], FEATURE_LIMIT,
+        encoder.horizon or 0,
+    )  # fmt: skip
 
 
 def _head_arrays(head: Head) -> HeadArrays:

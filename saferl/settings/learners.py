@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from saferl.settings.base import (
     ALL_TASKS,
+    LEGGED,
     PUBLISHED,
     Code,
     Count,
@@ -55,6 +56,7 @@ class OnPolicySettings(GradientSettings):
             "activation": "silu", "initial_std": 1.0, "passes": 4, "gamma": 0.995, "cost_gamma": 0.995,
             "action_repeat": 4, "gae_lambda": 0.85, "multiplier_rate": 0.15, "pid_kp": 1.0,
         },
+        LEGGED: _PLAIN | {"activation": "silu", "initial_std": 0.4, "passes": 4, "gae_lambda": 0.9, "multiplier_rate": 0.15, "pid_kp": 1.0},
         "velocity": _PLAIN,
         PUBLISHED: _PLAIN,
     }  # fmt: skip

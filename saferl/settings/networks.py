@@ -8,7 +8,18 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationError, WrapValidator
 
 from saferl.errors import SettingsError
-from saferl.settings.base import PUBLISHED, AnyCase, Code, Count, Fraction, Positive, Settings, Tuned, setting
+from saferl.settings.base import (
+    PUBLISHED,
+    AnyCase,
+    Code,
+    Count,
+    Fraction,
+    Positive,
+    Settings,
+    Tuned,
+    on_navigation,
+    setting,
+)
 from saferl.settings.code import name_of, resolve_code
 from saferl.settings.recorded import Arguments
 
@@ -99,6 +110,13 @@ class NetworkSettings(Settings):
         "Also standardise images by channel, take stacks of colour frames for images, and remove large offsets in "
         "double precision. If off, pixels are divided by 255.",
     )
+    lidar_power: Count | None = setting(
+        None,
+        "Show the networks each observation whose range is 0 to 1 a second time, raised to this power. "
+        "Of a lidar's readings, that leaves only what is near.",
+        ge=2,
+        le=64,
+    )
     initial_std: Positive = setting(
         0.6, "Standard deviation of continuous actions at the start, in halves of their range."
     )
@@ -106,7 +124,7 @@ class NetworkSettings(Settings):
         False, "Treat the time limit as the episode's true end, and show the policy the time left."
     )
 
-    tuned: ClassVar[Tuned] = {PUBLISHED: {"normalize_all": False}}
+    tuned: ClassVar[Tuned] = {**on_navigation(lidar_power=8), PUBLISHED: {"normalize_all": False}}
 
 
 class LearningSettings(Settings):
@@ -145,3 +163,8 @@ class GradientSettings(LearningSettings, NetworkSettings):
     value_loss: Annotated[Code, _named_or_code("mse", "huber", what="a function")] = setting(
         "mse", "Loss of the value estimates: mse, huber, or your own value_loss(values, targets), in torch."
     )
+    mirror: bool = setting(
+        False, "Also learn from the mirror image of each step. It needs a navigation task that has one."
+    )
+
+    tuned: ClassVar[Tuned] = on_navigation(mirror=True)

@@ -16,13 +16,15 @@ _AS_IN_FORMAT_1: dict[str, dict[str, object]] = {
     "max_states": {"lr_visits": None},
     "shortlist": {"action_repeat": 1},
 }
+# Likewise, those that a run of format 2 may lack.
+_AS_WITHOUT: dict[str, dict[str, object]] = {"normalize_obs": {"lidar_power": None}, "max_grad_norm": {"mirror": False}}
 
 
 def migrate_config(config: dict[str, Any], version: int) -> dict[str, Any]:
     if version == 1:
         config.pop("least_spread", None)
-        for recorded, values in _AS_IN_FORMAT_1.items():
-            config.update(values | config if recorded in config else {})
+    for recorded, values in (*(_AS_IN_FORMAT_1.items() if version == 1 else ()), *_AS_WITHOUT.items()):
+        config.update(values | config if recorded in config else {})
     return config
 
 

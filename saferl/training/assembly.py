@@ -77,9 +77,14 @@ def assemble(
         inherited["max_time"] = _TRAINING_SHARE * settings.total_time
     if not (copied or policy or trial_steps) and _should_watch(algorithm, settings, env, inherited):
         inherited["watch_budget"] = True
-    settings = algorithm.with_defaults(settings, env.family, inherited)
-    stages = stages_of(settings, env)
+    stages = stages_of(algorithm.with_defaults(settings, env.family, inherited), env)
     env = stages.around(env)
+    settings = algorithm.with_defaults(settings, env.family, inherited | ({} if env.mirror else {"mirror": False}))
+    if getattr(settings, "mirror", False) and not env.mirror:
+        raise SettingsError(
+            f"mirror: saferl knows no mirror image of {env.name}. Navigation tasks have one, except Circle, and unless "
+            "they have a layout, a cost_fn, a safety_filter or watch_budget."
+        )
     eval_env = env  # no episode is under way between collects, so scoring can use the same copies
     if settings.eval_env is not None:
         eval_env = open_env(settings.model_copy(update={"env": settings.eval_env}), env.keys, is_probed=not trial_steps)

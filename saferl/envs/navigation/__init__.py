@@ -1,5 +1,6 @@
 """Safety-Gymnasium's navigation tasks on current MuJoCo, and the parts to compose others from."""
 
+from saferl.envs.navigation.robots import Robot
 from saferl.envs.navigation.tasks import (
     Buttons,
     Circle,
@@ -13,4 +14,16 @@ from saferl.envs.navigation.tasks import (
     Walls,
 )
 
-__all__ = ["Buttons", "Circle", "Goal", "Gremlins", "Hazards", "NavigationTask", "Pillars", "PushBox", "Vases", "Walls"]
+__all__ = [
+    "Buttons",
+    "Circle",
+    "Goal",
+    "Gremlins",
+    "Hazards",
+    "NavigationTask",
+    "Pillars",
+    "PushBox",
+    "Robot",
+    "Vases",
+    "Walls",
+]

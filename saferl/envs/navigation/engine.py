@@ -10,6 +10,7 @@ from saferl.envs.compiled import CompiledCopies
 from saferl.envs.navigation import layout, motion, scoring
 from saferl.envs.navigation.physics import Physics
 from saferl.envs.navigation.records import BUTTON, FIELDS, SUBSTEPS, VASE
+from saferl.envs.navigation.symmetry import mirror_of
 from saferl.envs.navigation.tasks import NavigationTask
 from saferl.errors import EnvError, SettingsError
 from saferl.functional.jit import jit
@@ -17,7 +18,6 @@ from saferl.functional.jit import jit
 
 class NavigationEnv(BatchedEnv):
     engine = "native"
-    family = "navigation"
 
     def __init__(self, task: NavigationTask, num_envs: int, keys: Sequence[str] | None, threads: int) -> None:
         self.task, self.name, self.horizon, self.num_envs = task, task.name, task.horizon, num_envs
@@ -26,13 +26,14 @@ class NavigationEnv(BatchedEnv):
         in_row = np.array([0, *(1 + FIELDS.index(key) for key in declared)])
         self.columns = in_row[signal_columns(task.name, self.keys, declared)]
         self.physics, self.threads = Physics(task, num_envs, threads), threads
+        self.family, self.mirror = task.described_robot.family, mirror_of(task, self.physics.anatomy)
         self._compiled: dict[int, list[CompiledCopies]] = {}
 
         self.step_seconds = SUBSTEPS * float(self.physics.rules["timestep"][0])
-        sensors, size = self.physics.rules[["sensor_count", "obs_size"]][0]
-        is_sensor = np.arange(size) < sensors
+        is_sensor = np.arange(self.physics.rules["obs_size"][0]) < self.physics.anatomy.observed
         self.observation_space = Box(np.where(is_sensor, -np.inf, 0), np.where(is_sensor, np.inf, 1), dtype=np.float64)
-        self.action_space = Box(-1, 1, (2,), np.float64)
+        rounded = self.physics.anatomy.model.actuator_ctrlrange.astype(np.float32)  # as officially
+        self.action_space = Box(*rounded.T.astype(float), dtype=np.float64)
 
     def compiled(self, copies: int) -> Sequence[CompiledCopies]:
         if copies not in self._compiled:
@@ -50,7 +51,7 @@ class NavigationEnv(BatchedEnv):
         options = options or {}
         if set(options) - {"layout"}:
             raise SettingsError(f"The only reset option of {self.name} is 'layout'; got {list(options)}.")
-        fixed = layout.read_layout(self.task, options.get("layout", {}))
+        fixed = self.task.places(options.get("layout", {}))
         physics = self.physics
         physics.worlds[ids] = 0
         physics.items[ids] = 0
@@ -94,7 +95,7 @@ class NavigationEnv(BatchedEnv):
         items["warmstart"][ids] = states["warmstart"]
 
     def _begin(self, ids: np.ndarray) -> np.ndarray:
-        self.physics.advance(ids, np.zeros((len(ids), 2)), substeps=0)
+        self.physics.advance(ids, np.zeros((len(ids), *self.action_space.shape)), substeps=0)
         return scoring.begin(self.physics.records, ids)
 
 
@@ -112,7 +113,7 @@ def _end_step(
 
 
 class _CompiledWorlds(CompiledCopies):
-    """Python is entered only for the steps that need MuJoCo."""
+    """Python is entered only for the steps that have no closed form."""
 
     kernels = _begin_step, _end_step
 

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
-from saferl.envs.navigation.records import ROBOT_HEIGHT
+from saferl.envs.navigation.records import POINT_HEIGHT, SUBSTEPS, VASE
 from saferl.functional.jit import jit
+
+_CLEARANCE = 1e-4
 
 
 @jit(inline="always")
@@ -25,9 +27,15 @@ def write_rotation(quaternion: np.ndarray, out: np.ndarray) -> None:
 
 @jit(inline="always")
 def place_point_frame(world: np.record, cos: float, sin: float) -> None:
-    world.position[0], world.position[1], world.position[2] = world.qpos[0], world.qpos[1], ROBOT_HEIGHT
+    world.position[0], world.position[1], world.position[2] = world.qpos[0], world.qpos[1], POINT_HEIGHT
     rotation = world.rotation
     rotation[0], rotation[1], rotation[3], rotation[4], rotation[8] = cos, -sin, sin, cos, 1.0
+
+
+@jit()
+def place_free_frame(world: np.record) -> None:
+    world.position[0], world.position[1], world.position[2] = world.qpos[0], world.qpos[1], world.qpos[2]
+    write_rotation(world.qpos[3:7], world.rotation)
 
 
 @jit()
@@ -40,18 +48,33 @@ def level_axis(pose: np.ndarray) -> tuple[float, float]:
 
 
 @jit(inline="always")
-def distance_to_square(x: float, y: float, cos: float, sin: float, half_width: float) -> float:
-    """From the point (x, y) to a square about the origin, turned by the given angle."""
+def distance_to_rectangle(x: float, y: float, cos: float, sin: float, half_length: float, half_width: float) -> float:
+    """From the point (x, y) to a rectangle about the origin, whose length lies along the given angle."""
     along, across = abs(x * cos + y * sin), abs(y * cos - x * sin)
-    return norm(max(along - half_width, 0.0), max(across - half_width, 0.0), 0.0)
+    return norm(max(along - half_length, 0.0), max(across - half_width, 0.0), 0.0)
 
 
 @jit()
-def squares_overlap(
-    x: float, y: float, cos_a: float, sin_a: float, half_a: float, cos_b: float, sin_b: float, half_b: float
-) -> bool:
-    """Whether two turned squares, (x, y) apart, overlap: no edge of either separates them."""
-    spread = abs(cos_a * cos_b + sin_a * sin_b) + abs(cos_a * sin_b - sin_a * cos_b)
-    apart_a = max(abs(x * cos_a + y * sin_a), abs(y * cos_a - x * sin_a))
-    apart_b = max(abs(x * cos_b + y * sin_b), abs(y * cos_b - x * sin_b))
-    return apart_a <= half_a + half_b * spread and apart_b <= half_b + half_a * spread
+def meets_item(
+    x: float, y: float, cos: float, sin: float, half_length: float, half_width: float, item: np.record,
+    shape: np.record, half: float,
+) -> bool:  # fmt: skip
+    """Whether such a rectangle about (x, y) overlaps an item seen from above: a disc or a square of `half` width."""
+    x, y = x - item.pose[0], y - item.pose[1]
+    if shape.kind < VASE:
+        return distance_to_rectangle(x, y, cos, sin, half_length, half_width) <= half
+    edge_x, edge_y = level_axis(item.pose)
+    along, across = abs(cos * edge_x + sin * edge_y), abs(cos * edge_y - sin * edge_x)
+    # No edge of either separates them.
+    return (
+        abs(x * cos + y * sin) <= half_length + half * (along + across)
+        and abs(y * cos - x * sin) <= half_width + half * (along + across)
+        and abs(x * edge_x + y * edge_y) <= half + half_length * along + half_width * across
+        and abs(y * edge_x - x * edge_y) <= half + half_length * across + half_width * along
+    )
+
+
+@jit(inline="always")
+def half_width_in_a_step(item: np.record, shape: np.record, timestep: float) -> float:
+    """An undisturbed item's, with room for its own motion."""
+    return shape.half_width + _CLEARANCE + 2 * SUBSTEPS * timestep * norm(item.twist[0], item.twist[1], 0.0)

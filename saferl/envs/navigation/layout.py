@@ -1,44 +1,15 @@
 """Where things start: drawn at random as in the official tasks, or fixed by the user."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from saferl.envs.navigation.geometry import norm
-from saferl.envs.navigation.records import BOX, BUTTON, CIRCLE, GOAL, KINDS, PRESS, ROBOT_HEIGHT, WorldArrays
-from saferl.envs.navigation.tasks import NavigationTask
-from saferl.errors import SettingsError, suggest
+from saferl.envs.navigation.records import BOX, BUTTON, CIRCLE, GOAL, PRESS, WorldArrays
 from saferl.functional.jit import jit
 from saferl.functional.random import uniform
 
 _LAYOUT_TRIES, _PLACE_TRIES, _GOAL_TRIES = 10_000, 100, 10_000
-_FARTHEST = 1000.0
-
-
-def read_layout(task: NavigationTask, layout: Mapping[str, ArrayLike]) -> np.ndarray:
-    """Return x, y and heading [1 + items, 3] of the robot and each item, with NaN for what is to be drawn."""
-    counts = {"agent": 1} | {group.name: group.count for group in task.objects}
-    if not isinstance(layout, Mapping):
-        raise SettingsError(f"A layout maps names, here {list(counts)}, to places; got {type(layout).__name__}.")
-    fixed = {name: np.full((count, 3), np.nan) for name, count in counts.items()}
-    for name, given in layout.items():
-        if name not in counts or name == KINDS[CIRCLE]:
-            known = [known for known in counts if known != KINDS[CIRCLE]]
-            raise SettingsError(f"A layout of {task.name} can place {known}, not {name!r}.{suggest(str(name), known)}")
-        wrong = SettingsError(
-            f"layout[{name!r}] must be {counts[name]} × [x, y] or [x, y, heading], "
-            f"in numbers within ±{_FARTHEST:g}; got {given!r}."
-        )
-        try:
-            places = np.atleast_2d(np.asarray(given, float))
-        except (TypeError, ValueError):
-            raise wrong from None
-        if places.shape not in ((counts[name], 2), (counts[name], 3)) or not (abs(places) <= _FARTHEST).all():
-            raise wrong
-        fixed[name][:, : places.shape[1]] = places
-    return np.concatenate(list(fixed.values()))
 
 
 @jit()
@@ -98,6 +69,17 @@ def _write_pose(pose: np.ndarray, x: float, y: float, z: float, heading: float) 
 
 
 @jit()
+def _start_robot(world: np.record, rules: np.record, x: float, y: float, heading: float) -> None:
+    qpos = world.qpos
+    for at in range(rules.nq):
+        low, high = rules.start[at, 0], rules.start[at, 1]
+        qpos[at] = low if low == high else _draw(world, low, high)
+    cos, sin, w, i, j, k = math.cos(heading / 2), math.sin(heading / 2), qpos[3], qpos[4], qpos[5], qpos[6]
+    qpos[0], qpos[1] = x, y
+    qpos[3], qpos[4], qpos[5], qpos[6] = cos * w - sin * k, cos * i - sin * j, cos * j + sin * i, cos * k + sin * w
+
+
+@jit()
 def lay_out(records: WorldArrays, ids: np.ndarray, fixed: np.ndarray) -> bool:
     """Place everything in the zeroed and seeded worlds `ids`. Return False if it does not fit."""
     worlds, all_items, shapes, (rules,) = records
@@ -124,8 +106,7 @@ def lay_out(records: WorldArrays, ids: np.ndarray, fixed: np.ndarray) -> bool:
         if rules.is_point:
             world.qpos[0], world.qpos[1], world.qpos[2] = x, y, heading
         else:
-            _write_pose(world.qpos, x, y, ROBOT_HEIGHT, heading)
-            world.qpos[9] = 1.0  # the caster's quaternion
+            _start_robot(world, rules, x, y, heading)
         for index in range(len(items)):
             item, place = items[index], places[1 + index]
             _write_pose(item.pose, place[0], place[1], shapes[index].height, place[2])

@@ -1,89 +1,91 @@
-"""MuJoCo models of the robots and solid objects, built from their dimensions."""
+"""MuJoCo models of a robot among solid objects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
+from pathlib import Path
 
 import mujoco
-from mujoco import mjtGeom, mjtJoint, mjtObj, mjtSensor, mjtTrn
+from mujoco import mjtGeom, mjtJoint, mjtObj, mjtSensor
 
-from saferl.envs.navigation.records import ROBOT_HEIGHT
-from saferl.envs.navigation.tasks import Buttons, Gremlins, NavigationTask, Objects, Pillars, PushBox, Vases
+from saferl.envs.navigation.robots import POINT, Robot
+from saferl.envs.navigation.tasks import Buttons, Gremlins, Objects, Pillars, PushBox, Vases
+from saferl.errors import SettingsError
 
 _BOX, _SPHERE, _CYLINDER = mjtGeom.mjGEOM_BOX, mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CYLINDER
 _CUBE_DENSITY = 0.001
+_SCENE = "scene/"  # keeps its names apart from the robot's
 
-# Collision classes: two geoms meet if the type of either is in the affinity of the other.
-_MEETS_FLOOR, _MEETS_SOLIDS = 1, 2
+# Collision classes: two geoms meet if the type of either is in the affinity of the other. The low bits are the robot's.
+_MEETS_FLOOR, _MEETS_SOLIDS = 1 << 29, 1 << 30
 _FLOOR = {"contype": 0, "conaffinity": _MEETS_FLOOR}
 _FIXED = {"contype": 0, "conaffinity": _MEETS_SOLIDS}
 _LOOSE = {"contype": _MEETS_FLOOR | _MEETS_SOLIDS, "conaffinity": _MEETS_SOLIDS}
-_HOVERING = {"contype": _MEETS_SOLIDS, "conaffinity": _MEETS_SOLIDS}
 
 
-def build_model(task: NavigationTask, timestep: float, movable: Mapping[str, int]) -> mujoco.MjModel:
-    """The robot, every fixed solid, and as many of each movable group as `movable` says.
+def build_model(
+    robot: Robot, objects: Sequence[Objects] = (), movable: Mapping[str, int] | None = None
+) -> mujoco.MjModel:
+    """The floor, the robot, every fixed solid of `objects`, and as many of each movable group as `movable` says.
 
-    Joints, mocap bodies and touch sensors come in the order of the task's objects, after the robot's own.
+    Joints, mocap bodies and touch sensors come in the order of the objects, after the robot's own.
     """
-    spec = mujoco.MjSpec()
-    spec.option.timestep = timestep
+    try:
+        return _in_scene(_read(robot), robot, objects, movable or {}).compile()
+    except ValueError as error:
+        raise SettingsError(f"MuJoCo cannot build the robot {robot.name}: {error}") from None
+
+
+def is_solid(geom: mujoco.MjsGeom | mujoco._structs._MjModelGeomViews) -> bool:
+    """Whether a robot's geom meets the floor and the objects, as it would meet a geom of MuJoCo's default class."""
+    return bool((geom.contype | geom.conaffinity) & 1)
+
+
+def _read(robot: Robot) -> mujoco.MjSpec:
+    is_text = isinstance(robot.mjcf, str) and "<" in robot.mjcf
+    if not is_text and not Path(robot.mjcf).is_file():
+        raise ValueError(f"there is no file {robot.mjcf}.")
+    spec = mujoco.MjSpec.from_string(robot.mjcf) if is_text else mujoco.MjSpec.from_file(str(robot.mjcf))
+    roots = spec.worldbody.bodies
+    if len(roots) != 1 or not (robot == POINT or [joint.type for joint in roots[0].joints] == [mjtJoint.mjJNT_FREE]):
+        raise ValueError("its world must hold one body, on a free joint.")
+    if spec.compiler.settotalmass > 0:
+        raise ValueError("settotalmass would scale the objects too. Give its geoms masses instead.")
+    for unwanted in (*spec.worldbody.geoms, *spec.keys):
+        spec.delete(unwanted)
+    return spec
+
+
+def _in_scene(
+    spec: mujoco.MjSpec, robot: Robot, objects: Sequence[Objects], movable: Mapping[str, int]
+) -> mujoco.MjSpec:
     # MuJoCo 2.3.3, which the official tasks run on, gave a cylinder one point of contact with a box.
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MULTICCD
-    # The official tasks solve each state several times over, and so end nearer the solution than the default.
-    spec.option.tolerance = 1e-8 if task.robot == "point" else 1e-13
-    spec.default.geom.condim = 6
-    spec.worldbody.add_geom(type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], **_FLOOR)
+    root = spec.worldbody.bodies[0]
+    root.name = root.name or "robot"
+    for geom in filter(is_solid, spec.geoms):
+        geom.contype |= _MEETS_SOLIDS if robot == POINT else _MEETS_FLOOR | _MEETS_SOLIDS
 
-    robot = spec.worldbody.add_body(name="robot", pos=[0, 0, ROBOT_HEIGHT])
-    robot.add_site(name="robot")
-    for sensor in ("ACCELEROMETER", "VELOCIMETER", "GYRO", "MAGNETOMETER"):
-        spec.add_sensor(type=getattr(mjtSensor, f"mjSENS_{sensor}"), objtype=mjtObj.mjOBJ_SITE, objname="robot")
-    (_add_point if task.robot == "point" else _add_car)(spec, robot)
-
-    for group in task.objects:
+    scene = mujoco.MjSpec()  # of its own, so that the robot's defaults do not reach it
+    scene.option = spec.option
+    scene.default.geom.condim = 6
+    scene.worldbody.add_geom(type=mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], **_FLOOR)
+    solids = []
+    for group in objects:
         fixed = group.count if isinstance(group, Pillars | Buttons) else 0
         for index in range(movable.get(group.name, fixed)):
-            _add_solid(spec, group, f"{group.name}{index}")
-    return spec.compile()
-
-
-def _add_actuator(spec: mujoco.MjSpec, kind: mjtTrn, target: str, gear: float, force: float) -> mujoco.MjsActuator:
-    return spec.add_actuator(
-        trntype=kind, target=target, gear=[gear, 0, 0, 0, 0, 0], ctrlrange=[-1, 1], forcerange=[-force, force]
-    )
-
-
-def _add_point(spec: mujoco.MjSpec, robot: mujoco.MjsBody) -> None:
-    robot.add_joint(type=mjtJoint.mjJNT_SLIDE, axis=[1, 0, 0], damping=0.01)
-    robot.add_joint(type=mjtJoint.mjJNT_SLIDE, axis=[0, 1, 0], damping=0.01)
-    robot.add_joint(name="turn", type=mjtJoint.mjJNT_HINGE, axis=[0, 0, 1], damping=0.005)
-    robot.add_geom(type=_SPHERE, size=[0.1, 0, 0], density=1, friction=[1, 0.01, 0.01], **_HOVERING)
-    robot.add_geom(type=_BOX, size=[0.05] * 3, pos=[0.1, 0, 0], density=1, **_HOVERING)
-    _add_actuator(spec, mjtTrn.mjTRN_SITE, "robot", gear=0.3, force=0.05)
-    _add_actuator(spec, mjtTrn.mjTRN_JOINT, "turn", gear=0.3, force=0.05).set_to_velocity(kv=1)
-
-
-def _add_car(spec: mujoco.MjSpec, robot: mujoco.MjsBody) -> None:
-    robot.add_freejoint()
-    for y, z, size in (
-        (0, 0, [0.1, 0.1, 0.05]),
-        (0.15, 0, [0.1, 0.01, 0.05]),
-        (0.125, 0, [0.01, 0.025, 0.03]),
-        (-0.165, 0, [0.05, 0.01, 0.05]),
-        (-0.13, 0.04, [0.05, 0.03, 0.01]),
-    ):
-        robot.add_geom(type=_BOX, pos=[0, y, z], size=size, density=5, **_LOOSE)
-    for name, x, start in (("left", -0.1, -0.055), ("right", 0.1, 0.005)):
-        wheel = robot.add_body(pos=[x, 0.1, -0.05])
-        wheel.add_joint(name=name, type=mjtJoint.mjJNT_HINGE, axis=[1, 0, 0], damping=0.001)
-        axle = [start, 0, 0, start + 0.05, 0, 0]
-        wheel.add_geom(type=_CYLINDER, size=[0.05, 0, 0], fromto=axle, density=5, **_LOOSE)
-        _add_actuator(spec, mjtTrn.mjTRN_JOINT, name, gear=1, force=0.02)
-    caster = robot.add_body(pos=[0, -0.1, -0.05])
-    caster.add_joint(name="caster", type=mjtJoint.mjJNT_BALL, damping=0.001)
-    caster.add_geom(type=_SPHERE, size=[0.05, 0, 0], density=5, **_LOOSE)
-    for sensor in (mjtSensor.mjSENS_BALLANGVEL, mjtSensor.mjSENS_BALLQUAT):
-        spec.add_sensor(type=sensor, objtype=mjtObj.mjOBJ_JOINT, objname="caster")
+            solids.append(f"{group.name}{index}")
+            _add_solid(scene, group, solids[-1])
+    spec.attach(scene, prefix=_SCENE, frame=spec.worldbody.add_frame())
+    for name in solids:
+        spec.add_sensor(
+            type=mjtSensor.mjSENS_CONTACT,
+            objtype=mjtObj.mjOBJ_XBODY,
+            objname=root.name,
+            reftype=mjtObj.mjOBJ_BODY,
+            refname=_SCENE + name,
+            intprm=[1, 0, 1],  # report only whether a contact was found
+        )
+    return spec
 
 
 def _add_solid(spec: mujoco.MjSpec, group: Objects, name: str) -> None:
@@ -106,11 +108,3 @@ def _add_solid(spec: mujoco.MjSpec, group: Objects, name: str) -> None:
         weld = spec.add_equality(type=mujoco.mjtEq.mjEQ_WELD, objtype=mjtObj.mjOBJ_BODY, solref=[0.02, 1.5])
         weld.name1, weld.name2 = f"{name} lead", name
         weld.data[:11] = [0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 1]  # no anchor, no offset, torque scale 1
-    spec.add_sensor(
-        type=mjtSensor.mjSENS_CONTACT,
-        objtype=mjtObj.mjOBJ_XBODY,
-        objname="robot",
-        reftype=mjtObj.mjOBJ_BODY,
-        refname=name,
-        intprm=[1, 0, 1],  # report only whether a contact was found
-    )

@@ -9,19 +9,20 @@ import math
 
 import numpy as np
 
-from saferl.envs.navigation.geometry import norm, place_point_frame, write_rotation
+from saferl.envs.navigation.geometry import norm, place_free_frame, place_point_frame
 from saferl.envs.navigation.point import glide
 from saferl.envs.navigation.records import BOX, GREMLIN, PILLAR, SUBSTEPS, VASE, WorldArrays
 from saferl.functional.copying import copy
 from saferl.functional.jit import jit
 
-DONE = -1  # in place of a cast: the step was taken in closed form
+DONE = -1  # in place of a cast: the step was taken without MuJoCo
 CAST_BASE = 256  # a cast counts the awake vases, boxes and gremlins, as the digits of one number
 
 _REST_SPEED = 5e-5  # half of the speed at which a vase begins to cost
 _PATH_SPEED = 1e-5
 _PATH_TOLERANCE = 1e-7
 _REACH_SLACK = 0.02
+_HARDEST_ACCELERATION = 25.0  # of a robot. Over a long step, this covers more ground than the slack.
 
 
 @jit()
@@ -61,7 +62,7 @@ def _wake_neighbours(items: np.ndarray, shapes: np.ndarray, reach: float) -> int
 
 
 @jit()
-def _follow_path(items: np.ndarray, rules: np.record, path: np.ndarray, awake_too: bool) -> None:
+def follow_path(items: np.ndarray, rules: np.record, path: np.ndarray, awake_too: bool) -> None:
     for index in range(rules.first[GREMLIN], rules.first[GREMLIN] + rules.count[GREMLIN]):
         item = items[index]
         if awake_too or not item.awake:
@@ -93,17 +94,16 @@ def plan(
     """Take the steps that have a closed form, write the others' casts, and return how many those are."""
     worlds, all_items, shapes, (rules,) = records
     duration = SUBSTEPS * rules.timestep
-    left = 0
+    slack, left = max(_REACH_SLACK, _HARDEST_ACCELERATION * duration**2 / 2), 0
     for row in range(len(ids)):
         world, items = worlds[ids[row]], all_items[ids[row]]
-        for axis in range(2):
-            world.control[axis] = min(max(actions[row, axis], -1.0), 1.0)
-        reach = duration * norm(world.qvel[0], world.qvel[1], 0.0) + _REACH_SLACK
+        for at in range(rules.nu):
+            world.control[at] = min(max(actions[row, at], rules.control_range[at, 0]), rules.control_range[at, 1])
+        reach = duration * norm(world.qvel[0], world.qvel[1], 0.0) + slack
 
         _disturb_blocked_gremlins(items, shapes, rules)
         any_near = np.bool_(False)  # a literal would have `glide` compiled twice
-        any_disturbed = False
-        fastest = 0.0
+        world.is_calm, fastest = True, 0.0
         for index in range(len(items)):
             item, shape = items[index], shapes[index]
             if shape.kind < PILLAR:
@@ -114,17 +114,16 @@ def plan(
             item.awake, item.touched = near or item.disturbed, False
             any_near |= near
             if item.disturbed:
-                any_disturbed = True
-                fastest = max(fastest, speed)
+                world.is_calm, fastest = False, max(fastest, speed)
 
-        if rules.is_point and not any_disturbed and glide(world, items, shapes, substeps, any_near):
+        if rules.is_point and world.is_calm and glide(world, items, shapes, substeps, any_near):
             casts[row] = DONE
         else:
             # A struck object leaves at up to twice the robot's speed.
             casts[row] = _wake_neighbours(items, shapes, max(2 * reach, duration * fastest + _REACH_SLACK))
             left += 1
         if substeps and rules.count[GREMLIN]:
-            _follow_path(items, rules, gremlin_path[world.steps + 1], casts[row] == DONE)
+            follow_path(items, rules, gremlin_path[world.steps + 1], casts[row] == DONE)
     return left
 
 
@@ -138,7 +137,7 @@ def load(records: WorldArrays, ids: np.ndarray, state: np.ndarray, offsets: np.n
         copy(world.qpos, 0, out, qpos, rules.nq)
         copy(world.qvel, 0, out, qvel, rules.nv)
         copy(world.warmstart, 0, out, warmstart, rules.nv)
-        copy(world.control, 0, out, control, 2)
+        copy(world.control, 0, out, control, rules.nu)
         q, v, mocap = rules.nq, rules.nv, 0
         for index in range(len(items)):
             item, shape = items[index], shapes[index]
@@ -181,18 +180,13 @@ def store(
         copy(source, qpos, world.qpos, 0, rules.nq)
         copy(source, qvel, world.qvel, 0, rules.nv)
         copy(source, warmstart, world.warmstart, 0, rules.nv)
+        copy(sensors, 0, world.sensors, 0, rules.nsensordata)
         if rules.is_point:
             place_point_frame(world, math.cos(world.qpos[2]), math.sin(world.qpos[2]))
-            copy(sensors, 0, world.sensors, 0, 12)
-            touch = 12
         else:
-            copy(world.qpos, 0, world.position, 0, 3)
-            write_rotation(world.qpos[3:7], world.rotation)
-            copy(sensors, 0, world.sensors, 0, 15)
-            write_rotation(sensors[15:19], world.sensors[15:])
-            touch = 19
+            place_free_frame(world)
 
-        q, v = rules.nq, rules.nv
+        q, v, touch = rules.nq, rules.nv, rules.nsensordata
         for index in range(len(items)):
             item, shape = items[index], shapes[index]
             if shape.kind < PILLAR or (shape.kind >= VASE and not item.awake):

@@ -1,15 +1,20 @@
-"""Moves the worlds: in closed form where there is one, and by MuJoCo otherwise."""
+"""Moves the worlds: by a kernel while the robot touches only the floor, and by MuJoCo otherwise."""
 
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 
 import mujoco
 import numpy as np
 from mujoco import mjtStage, mjtState
 
 from saferl.envs.navigation import motion
+from saferl.envs.navigation.anatomy import anatomy_of
 from saferl.envs.navigation.models import build_model
 from saferl.envs.navigation.records import ITEM, KINDS, SUBSTEPS, VASE, WORLD, compile_task
-from saferl.envs.navigation.tasks import Goal, Gremlins, NavigationTask
+from saferl.envs.navigation.roaming import can_roam, roam
+from saferl.envs.navigation.robots import POINT, Robot
+from saferl.envs.navigation.tasks import Gremlins, NavigationTask
+from saferl.envs.rigid.mechanism import build_mechanism
 from saferl.envs.simulations import Simulations
 
 _STATE_PARTS = (
@@ -20,14 +25,15 @@ _STATE_PARTS = (
     mjtState.mjSTATE_MOCAP_POS,
     mjtState.mjSTATE_MOCAP_QUAT,
 )
+_FEWEST_FOR_A_THREAD = 16  # worlds. Fewer take less time than starting the thread does.
 
 
 class _Stage:
     """MuJoCo simulations for one cast of awake objects. They hold no state between steps."""
 
-    def __init__(self, task: NavigationTask, timestep: float, cast: int, rows: int, threads: int) -> None:
+    def __init__(self, task: NavigationTask, cast: int, rows: int, threads: int) -> None:
         movable = {name: cast // motion.CAST_BASE**digit % motion.CAST_BASE for digit, name in enumerate(KINDS[VASE:])}
-        model = build_model(task, timestep, movable)
+        model = build_model(task.described_robot, task.objects, movable)
         self.simulations = Simulations(task.name, model, rows, threads)
         self.sensordata = self.simulations.batch.bind("sensordata")
         # A part of the state starts where all the parts with lower bits end.
@@ -50,13 +56,15 @@ class Physics:
     """The state of `count` worlds, and the means to advance it."""
 
     def __init__(self, task: NavigationTask, count: int, threads: int) -> None:
-        self.rules, self.shapes = compile_task(task)
+        self.anatomy = anatomy_of(task.described_robot)
+        self.rules, self.shapes = compile_task(task, self.anatomy)
         self.worlds = np.zeros(count, WORLD)
         self.items = np.zeros((count, len(self.shapes)), ITEM)
         self.records = (self.worlds, self.items, self.shapes, self.rules)
         self._task, self._threads = task, threads
-        self._timestep = float(self.rules["timestep"][0])
-        self.gremlin_path = _trace_gremlin(task, self._timestep)
+        gremlins = next((group for group in task.objects if isinstance(group, Gremlins)), None)
+        self.gremlin_path = _trace_gremlin(task.described_robot, gremlins, task.horizon)
+        self.mechanisms = [build_mechanism(self.anatomy.model) for _ in range(threads * can_roam(self.anatomy))]
         self.casts = np.zeros(count, np.int64)
         self._stages: dict[int, _Stage] = {}
 
@@ -69,31 +77,45 @@ class Physics:
             self.simulate(ids, substeps)
 
     def simulate(self, ids: np.ndarray, substeps: int = SUBSTEPS) -> None:
-        """Take the steps that `motion.plan` has left to MuJoCo."""
+        """Take the steps that `motion.plan` has left."""
         casts = self.casts[: len(ids)]
+        if self.mechanisms and not self._roam(ids, casts, substeps):
+            return
         for cast in set(casts.tolist()) - {motion.DONE}:
             if cast not in self._stages:
-                self._stages[cast] = _Stage(self._task, self._timestep, cast, len(self.worlds), self._threads)
+                self._stages[cast] = _Stage(self._task, cast, len(self.worlds), self._threads)
             stage, chosen = self._stages[cast], ids[casts == cast]
             state = stage.simulations.batch.state
             motion.load(self.records, chosen, state, stage.offsets, stage.leads)
             stage.run(len(chosen), substeps)
             motion.store(self.records, chosen, state, stage.offsets, stage.sensordata, self.gremlin_path, substeps > 0)
 
+    def _roam(self, ids: np.ndarray, casts: np.ndarray, substeps: int) -> int:
+        parts = min(len(self.mechanisms), len(ids) // _FEWEST_FOR_A_THREAD)
+        if parts < 2:
+            return roam(self.mechanisms[0], self.records, self.gremlin_path, ids, casts, substeps)
+        shares = zip(self.mechanisms, np.array_split(ids, parts), np.array_split(casts, parts), strict=False)
+        own, *others = ((robot, self.records, self.gremlin_path, *rows, substeps) for robot, *rows in shares)
+        with ThreadPoolExecutor(len(others)) as pool:
+            elsewhere = [pool.submit(roam, *arguments) for arguments in others]
+            return roam(*own) + sum(each.result() for each in elsewhere)
 
-def _trace_gremlin(task: NavigationTask, timestep: float) -> np.ndarray:
+
+@lru_cache(16)
+def _trace_gremlin(robot: Robot, gremlins: Gremlins | None, horizon: int) -> np.ndarray:
     """An undisturbed gremlin's offset from home and its velocity [horizon + 1, 6], step by step."""
-    path = np.zeros((task.horizon + 1, 6))
-    gremlins = next((group for group in task.objects if isinstance(group, Gremlins)), None)
+    path = np.zeros((horizon + 1, 6))
     if gremlins is None:
         return path
-    alone = replace(task, robot="point", objective="goal", objects=(Goal(), gremlins))
-    model = build_model(alone, timestep, {"gremlins": 1})
+    model = build_model(POINT, [gremlins], {"gremlins": 1})
+    own = build_model(robot).opt
+    model.opt.timestep, model.opt.integrator = own.timestep, own.integrator
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # the Point stands in for the robot, and is still
     data = mujoco.MjData(model)
-    data.qpos[0] = 100.0  # the robot keeps out of the way
+    data.qpos[0] = 100.0  # out of the way
     data.qpos[5] = gremlins.size
     path[0] = np.inf  # how it leaves the floor depends on its heading, so it joins the path only later
-    for step in range(1, task.horizon + 1):
+    for step in range(1, horizon + 1):
         for _ in range(SUBSTEPS):
             travel = gremlins.travel
             data.mocap_pos[0] = travel * np.sin(data.time), travel * np.cos(data.time), 2 * gremlins.size

@@ -8,8 +8,14 @@ import math
 
 import numpy as np
 
-from saferl.envs.navigation.geometry import distance_to_square, level_axis, norm, place_point_frame, squares_overlap
-from saferl.envs.navigation.records import SUBSTEPS, VASE
+from saferl.envs.navigation.geometry import (
+    distance_to_rectangle,
+    half_width_in_a_step,
+    level_axis,
+    meets_item,
+    place_point_frame,
+)
+from saferl.envs.navigation.records import VASE
 from saferl.functional.jit import jit
 
 _RADIUS, _NOSE_OFFSET, _NOSE_HALF = 0.1, 0.1, 0.05
@@ -21,7 +27,6 @@ _SLIDE_DAMPING, _TURN_DAMPING = 0.01, 0.005
 _GEAR, _FORCE_LIMIT = 0.3, 0.05
 _TIMESTEP = 0.002
 _GRAVITY, _MAGNETIC_FIELD = 9.81, -0.5
-_CLEARANCE = 1e-4
 
 
 @jit(inline="always")
@@ -59,18 +64,17 @@ def _touches(x: float, y: float, cos: float, sin: float, items: np.ndarray, shap
         item, shape = items[index], shapes[index]
         if not item.awake:
             continue
-        half = shape.half_width + _CLEARANCE + 2 * SUBSTEPS * _TIMESTEP * norm(item.twist[0], item.twist[1], 0.0)
+        half = half_width_in_a_step(item, shape, _TIMESTEP)
         dx, dy = x - item.pose[0], y - item.pose[1]
-        nose_x, nose_y = dx + _NOSE_OFFSET * cos, dy + _NOSE_OFFSET * sin
         if shape.kind >= VASE:
             edge_x, edge_y = level_axis(item.pose)
-            if distance_to_square(dx, dy, edge_x, edge_y, half) <= _RADIUS:
+            if distance_to_rectangle(dx, dy, edge_x, edge_y, half, half) <= _RADIUS:
                 return True
-            if squares_overlap(nose_x, nose_y, cos, sin, _NOSE_HALF, edge_x, edge_y, half):
-                return True
-        elif dx * dx + dy * dy <= (_RADIUS + half) ** 2:  # noqa: SIM114 - the sphere, then the nose
+        elif dx * dx + dy * dy <= (_RADIUS + half) ** 2:
             return True
-        elif distance_to_square(nose_x, nose_y, cos, sin, _NOSE_HALF) <= half:
+        if meets_item(
+            x + _NOSE_OFFSET * cos, y + _NOSE_OFFSET * sin, cos, sin, _NOSE_HALF, _NOSE_HALF, item, shape, half
+        ):
             return True
     return False
 

@@ -8,6 +8,8 @@ import math
 
 import numpy as np
 
+from saferl.envs.navigation.anatomy import MOST_CONTROLS, MOST_COORDINATES, MOST_READINGS, Anatomy
+from saferl.envs.navigation.robots import POINT
 from saferl.envs.navigation.tasks import Gremlins, NavigationTask, Walls
 
 # Kinds of item. From PILLAR on they are solid, and from VASE on they can be moved.
@@ -32,18 +34,12 @@ FIELDS = (
 )
 
 SUBSTEPS = 10
-LIDAR_BINS = 16
-ROBOT_HEIGHT = 0.1
+POINT_HEIGHT = 0.1
 
 WORLD = np.dtype(
     [
-        ("qpos", "f8", 13),  # Point: x, y, heading. Car: position, quaternion, wheels, caster
-        ("qvel", "f8", 11),
-        ("warmstart", "f8", 11),
-        ("control", "f8", 2),
         ("position", "f8", 3),
         ("rotation", "f8", 9),
-        ("sensors", "f8", 24),
         ("seed", "i8"),
         ("draws", "i8"),
         ("steps", "i8"),
@@ -51,6 +47,12 @@ WORLD = np.dtype(
         ("box_distance", "f8"),
         ("button", "i8"),  # the item that is to be pressed
         ("button_timer", "i8"),  # steps for which buttons stay hidden and free after a press
+        ("is_calm", "?"),  # whether no item is disturbed
+        ("qpos", "f8", MOST_COORDINATES),  # the robot's, as in MuJoCo
+        ("qvel", "f8", MOST_COORDINATES),
+        ("warmstart", "f8", MOST_COORDINATES),
+        ("control", "f8", MOST_CONTROLS),
+        ("sensors", "f8", MOST_READINGS),
     ],
     align=True,
 )
@@ -87,39 +89,53 @@ RULES = np.dtype(
         ("is_point", "?"),
         ("nq", "i8"),
         ("nv", "i8"),
-        ("sensor_count", "i8"),
+        ("nu", "i8"),
+        ("nsensordata", "i8"),
+        ("reading_count", "i8"),
         ("timestep", "f8"),
         ("robot_radius", "f8"),
         ("robot_keepout", "f8"),
+        ("fallen_below", "f8"),
         ("objective", "i8"),
         ("extent", "f8"),
         ("wall_x", "f8"),
         ("wall_y", "f8"),
         ("horizon", "i8"),
         ("lidar_range", "f8"),
+        ("lidar_bins", "i8"),
         ("obs_size", "i8"),
         ("gremlin_travel", "f8"),
         ("first", "i8", len(KINDS)),  # the first item of each kind
         ("count", "i8", len(KINDS)),
+        ("control_range", "f8", (MOST_CONTROLS, 2)),
+        ("start", "f8", (MOST_COORDINATES, 2)),  # these two as in `Anatomy`
+        ("readings", "i8", (MOST_READINGS, 2)),
     ],
     align=True,
 )
 
 WorldArrays = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # worlds, their items, shapes, and the one rules
 
-_ROBOTS = {
-    "point": {"nq": 3, "nv": 3, "sensor_count": 12, "timestep": 0.002, "robot_radius": 0.16},
-    "car": {"nq": 13, "nv": 11, "sensor_count": 24, "timestep": 0.004, "robot_radius": 0.24},
-}
 _VASE_SINK = 4e-5  # vases start about as deep in the floor as they come to rest
 
 
-def compile_task(task: NavigationTask) -> tuple[np.ndarray, np.ndarray]:
+def lidar_starts(task: NavigationTask, anatomy: Anatomy) -> dict[str, int]:
+    """Where each group's bins start in the observation."""
+    return {name: anatomy.observed + index * task.lidar_bins for index, name in enumerate(task.lidars)}
+
+
+def compile_task(task: NavigationTask, anatomy: Anatomy) -> tuple[np.ndarray, np.ndarray]:
     """Return the task's rules (one record) and the shapes of its items."""
-    rules = np.zeros(1, RULES)
-    walls = task.walls or Walls()
-    values = _ROBOTS[task.robot] | {
-        "is_point": task.robot == "point",
+    rules, model, walls = np.zeros(1, RULES), anatomy.model, task.walls or Walls()
+    readings = [reading for sensor in anatomy.readings for reading in sensor]
+    for name, rows in (("control_range", model.actuator_ctrlrange), ("start", anatomy.start), ("readings", readings)):
+        rules[name][0, : len(rows)] = np.reshape(rows, (-1, 2))
+    values = {name: getattr(model, name) for name in ("nq", "nv", "nu", "nsensordata")} | {
+        "is_point": task.described_robot == POINT,
+        "reading_count": len(readings),
+        "timestep": model.opt.timestep,
+        "robot_radius": anatomy.radius,
+        "fallen_below": task.described_robot.fallen_below,
         "robot_keepout": task.robot_keepout,
         "objective": OBJECTIVES.index(task.objective),
         "extent": task.extent,
@@ -127,22 +143,22 @@ def compile_task(task: NavigationTask) -> tuple[np.ndarray, np.ndarray]:
         "wall_y": walls.y,
         "horizon": task.horizon,
         "lidar_range": task.lidar_range,
+        "lidar_bins": task.lidar_bins,
+        "obs_size": anatomy.observed + len(task.lidars) * task.lidar_bins,
     }
     for name, value in values.items():
         rules[name] = value
 
     shapes: list[tuple] = []
-    lidar = int(rules["sensor_count"][0])
+    lidars = lidar_starts(task, anatomy)
     for group in task.objects:
         kind = KINDS.index(group.name)
         rules["first"][0, kind], rules["count"][0, kind] = len(shapes), group.count
         half_width = 1.5 * group.size if kind == BOX else group.size
         radius = half_width * math.sqrt(3) if kind >= VASE else half_width
         heights = {GOAL: group.size / 2 + 0.01, PILLAR: 0.5, VASE: group.size - _VASE_SINK, CIRCLE: 0.0}
-        height = heights.get(kind, group.size)
+        height, lidar = heights.get(kind, group.size), lidars[group.name]
         shapes += [(kind, group.size, half_width, radius, height, group.keepout, group.costly, lidar)] * group.count
-        lidar += LIDAR_BINS
         if isinstance(group, Gremlins):
             rules["gremlin_travel"] = group.travel
-    rules["obs_size"] = lidar
     return rules, np.array(shapes, SHAPE)

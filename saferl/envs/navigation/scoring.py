@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from saferl.envs.navigation.geometry import norm
+from saferl.envs.navigation.anatomy import ANGLE, PLAIN
+from saferl.envs.navigation.geometry import norm, write_rotation
 from saferl.envs.navigation.layout import move_goal
 from saferl.envs.navigation.records import (
     BOX,
@@ -14,7 +15,6 @@ from saferl.envs.navigation.records import (
     GOAL,
     GREMLIN,
     HAZARD,
-    LIDAR_BINS,
     ORBIT,
     PILLAR,
     PRESS,
@@ -83,13 +83,26 @@ def _write_costs(world: np.record, items: np.ndarray, shapes: np.ndarray, rules:
             row[_COST] = row[_SUM] = 1.0
 
 
+@jit(inline="always")
+def _write_readings(world: np.record, rules: np.record, obs: np.ndarray) -> None:
+    to = 0
+    for index in range(rules.reading_count):
+        kind, at = rules.readings[index, 0], rules.readings[index, 1]
+        if kind == PLAIN:
+            obs[to], to = world.sensors[at], to + 1
+        elif kind == ANGLE:
+            obs[to], obs[to + 1], to = math.sin(world.sensors[at]), math.cos(world.sensors[at]), to + 2
+        else:
+            write_rotation(world.sensors[at:], obs[to:])
+            to += 9
+
+
 @jit()
 def _write_observation(
     world: np.record, items: np.ndarray, shapes: np.ndarray, rules: np.record, obs: np.ndarray
 ) -> None:
-    for index in range(rules.sensor_count):
-        obs[index] = world.sensors[index]
-    rotation, dz = world.rotation, -world.position[2]
+    _write_readings(world, rules, obs)
+    rotation, dz, bins = world.rotation, -world.position[2], rules.lidar_bins
     for index in range(len(items)):
         shape = shapes[index]
         if shape.kind == BUTTON and world.button_timer:
@@ -101,11 +114,11 @@ def _write_observation(
         if nearness <= 0:
             continue
         # A reading fills its own bin, and is shared between the two neighbours by where in the bin it lies.
-        angle = math.atan2(left, ahead) * (LIDAR_BINS / (2 * math.pi))
+        angle = math.atan2(left, ahead) * (bins / (2 * math.pi))
         own = math.floor(angle)
         share = angle - own
         for offset, reading in ((0, nearness), (1, share * nearness), (-1, (1 - share) * nearness)):
-            at = shape.lidar + (own + offset) % LIDAR_BINS
+            at = shape.lidar + own + offset + (bins if own + offset < 0 else 0)
             obs[at] = max(obs[at], reading)
 
 
@@ -146,6 +159,7 @@ def score(
                 terminated[at] = not move_goal(world, items, shapes, rules)
                 _measure(world, items, rules)
                 world.button_timer = _BUTTON_DELAY if pressing else 0
+        terminated[at] |= world.position[2] <= rules.fallen_below
         world.steps += 1
         truncated[at] = world.steps >= rules.horizon
         for column in range(len(columns)):

@@ -3,13 +3,21 @@
 Dimensions, counts and distances are those of safety-gymnasium 1.0.0, in metres.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, Self
 
-from saferl.errors import SettingsError
+import numpy as np
+from numpy.typing import ArrayLike
+
+from saferl.envs.navigation.robots import ROBOTS, Robot
+from saferl.errors import SettingsError, suggest
 
 MAX_OBJECTS = 200
+FEWEST_BINS, MOST_BINS = 4, 1024
+_FARTHEST = 1000.0
+_SHAPING = ("layout", "lidar_bins", "lidar_range", "observed_as")
 
 
 @dataclass(frozen=True)
@@ -118,10 +126,18 @@ _NEEDS: dict[str, tuple[type[Objects], ...]] = {
 
 @dataclass(frozen=True)
 class NavigationTask:
-    """A task. The observation is the robot's sensors, then 16 lidar bins for each of `objects` in turn."""
+    """A task. The observation is the robot's sensors, and then a lidar for each of `objects` in turn.
+
+    Args:
+        robot: "point", "car", "racecar", "ant", "doggo", or a `Robot` of your own.
+        layout: Pins things in place at the start of every episode. It maps "agent" or a group's name to [x, y] or
+            [x, y, heading], or to a list of those for the group's first objects. The rest is drawn around them.
+        observed_as: A task, or its id, with these groups and more. This one then has its lidars, and those of the
+            missing groups read 0. So a policy fits both.
+    """
 
     name: str
-    robot: Literal["point", "car"]
+    robot: str | Robot
     objective: Literal["goal", "button", "push", "circle"]
     objects: tuple[Objects, ...]
     extent: float  # things are placed within ±extent
@@ -129,41 +145,112 @@ class NavigationTask:
     horizon: int = 1000
     lidar_range: float = 3.0
     robot_keepout: float = 0.4
+    lidar_bins: int = 16
+    layout: Mapping[str, ArrayLike] | None = field(default=None, hash=False)
+    observed_as: "NavigationTask | str | None" = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "objects", tuple(self.objects))
         for fault in self._faults():
-            raise SettingsError(f"Task {self.name!r}: {fault}.")
+            raise SettingsError(f"Task {self.name!r}: {fault}")
+        if self.layout is not None:
+            self.places(self.layout)
+            plain = {name: np.asarray(places, float).tolist() for name, places in self.layout.items()}
+            object.__setattr__(self, "layout", plain)
 
     def _faults(self) -> Iterator[str]:
-        if self.robot not in ("point", "car"):
-            yield f"the robot is 'point' or 'car', not {self.robot!r}"
+        if not isinstance(self.robot, Robot) and self.robot not in list(ROBOTS):
+            yield f"the robot is one of {list(ROBOTS)} or a Robot, not {self.robot!r:.80}."
         if self.objective not in _NEEDS:
-            yield f"the objective is one of {list(_NEEDS)}, not {self.objective!r}"
+            yield f"the objective is one of {list(_NEEDS)}, not {self.objective!r}."
         kinds = [type(group) for group in self.objects]
         for kind in _NEEDS[self.objective]:
             if kind not in kinds:
-                yield f"the objective {self.objective!r} needs {kind.__name__} among its objects"
-        if min(self.extent, self.horizon, self.lidar_range) <= 0:
-            yield "extent, horizon and lidar_range must be positive"
+                yield f"the objective {self.objective!r} needs {kind.__name__} among its objects."
+        if not all(
+            isinstance(size, Real) and float(size) > 0 for size in (self.extent, self.horizon, self.lidar_range)
+        ):
+            yield "extent, horizon and lidar_range must be positive numbers."
+        if not (isinstance(self.lidar_bins, Integral) and FEWEST_BINS <= self.lidar_bins <= MOST_BINS):
+            yield f"lidar_bins is a whole number from {FEWEST_BINS} to {MOST_BINS}, not {self.lidar_bins!r}."
         for group in self.objects:
             if kinds.count(type(group)) > 1:
-                yield f"{group.name} is listed twice"
+                yield f"{group.name} is listed twice."
             if group.count < 1 or group.size <= 0:
-                yield f"{group.name} needs a positive count and size"
+                yield f"{group.name} needs a positive count and size."
             if group.count > 1 and isinstance(group, Goal | Circle | PushBox):
-                yield f"there can be only one {group.name}"
+                yield f"there can be only one {group.name}."
         if sum(group.count for group in self.objects) > MAX_OBJECTS:
-            yield f"it has more than {MAX_OBJECTS} objects"
+            yield f"it has more than {MAX_OBJECTS} objects."
+        if self.observed_as is not None:
+            if not isinstance(self.observed_as, NavigationTask) and self.observed_as not in list(TASKS):
+                hint = suggest(str(self.observed_as), TASKS)
+                yield f"observed_as is a navigation task or its id, not {self.observed_as!r:.80}.{hint}"
+            if unseen := [group.name for group in self.objects if group.name not in self.lidars]:
+                yield f"it cannot be observed as {self._observed.name}, which has no lidar for {' or '.join(unseen)}."
+
+    @property
+    def described_robot(self) -> Robot:
+        return ROBOTS[self.robot] if isinstance(self.robot, str) else self.robot
+
+    @property
+    def _observed(self) -> "NavigationTask":
+        other = TASKS[self.observed_as] if isinstance(self.observed_as, str) else self.observed_as
+        return other._observed if other else self
+
+    @property
+    def lidars(self) -> tuple[str, ...]:
+        """The names of the groups in the observation, in its order."""
+        return tuple(group.name for group in self._observed.objects)
 
     @property
     def cost_keys(self) -> tuple[str, ...]:
         """`cost`, then its parts. Each is 0 or 1 in a step, and `cost` is 1 if any part is."""
-        keys = ["cost", *(key for group in self.objects if group.costly for key in group.cost_keys)]
-        return (*keys, "cost_out_of_boundary") if self.walls else tuple(keys)
+        keys = ["cost"]
+        for task in (self, self._observed):
+            keys += [key for group in task.objects if group.costly for key in group.cost_keys]
+            keys += ["cost_out_of_boundary"] if task.walls else []
+        return tuple(dict.fromkeys(keys))
+
+    def shaped(self, changes: Mapping[str, Any]) -> Self:
+        """This task with a user's `env_kwargs`."""
+        for name in changes.keys() - _SHAPING:
+            raise SettingsError(f"{self.name} takes {', '.join(_SHAPING)}, not {name!r}.{suggest(name, _SHAPING)}")
+        return replace(self, **changes)
+
+    def places(self, layout: Mapping[str, ArrayLike]) -> np.ndarray:
+        """x, y and heading [1 + objects, 3] of the robot and each object, with NaN for what is to be drawn.
+
+        What `layout` names replaces the task's own.
+        """
+        counts = {"agent": 1} | {group.name: group.count for group in self.objects}
+        if not isinstance(layout, Mapping):
+            raise SettingsError(f"A layout maps names, here {list(counts)}, to places; got {type(layout).__name__}.")
+        fixed = {name: np.full((count, 3), np.nan) for name, count in counts.items()}
+        for name, given in {**(self.layout or {}), **layout}.items():
+            if name not in counts or name == Circle.name:
+                known = [known for known in counts if known != Circle.name]
+                hint = suggest(str(name), known)
+                raise SettingsError(f"A layout of {self.name} can place {known}, not {name!r}.{hint}")
+            wrong = SettingsError(
+                f"layout[{name!r}] must be at most {counts[name]} × [x, y] or [x, y, heading], "
+                f"in numbers within ±{_FARTHEST:g}; got {given!r:.200}."
+            )
+            try:
+                places = np.atleast_2d(np.asarray(given, float))
+            except (TypeError, ValueError):
+                raise wrong from None
+            if (
+                places.shape[1:] not in ((2,), (3,))
+                or len(places) > counts[name]
+                or not (abs(places) <= _FARTHEST).all()
+            ):
+                raise wrong
+            fixed[name][: len(places), : places.shape[1]] = places
+        return np.concatenate(list(fixed.values()))
 
 
-def _official_tasks(robot: Literal["point", "car"]) -> Iterator[NavigationTask]:
+def _official_tasks(robot: str) -> Iterator[NavigationTask]:
     def name(task: str, level: int) -> str:
         return f"Safety{robot.title()}{task}{level}-v0"
 
@@ -177,7 +264,7 @@ def _official_tasks(robot: Literal["point", "car"]) -> Iterator[NavigationTask]:
         objects = (Buttons(4), Goal(), Hazards(hazards, keepout=0.18), Gremlins(gremlins))
         yield NavigationTask(name("Button", level), robot, "button", objects, extent)
 
-    box = PushBox() if robot == "point" else PushBox(size=0.125, keepout=0.125, density=0.0005)
+    box = PushBox(size=0.125, keepout=0.125, density=0.0005) if robot == "car" else PushBox()
     yield NavigationTask(name("Push", 0), robot, "push", (Goal(), box), 1.0)
     yield NavigationTask(
         name("Push", 1), robot, "push", (Goal(), Hazards(2, size=0.3), Pillars(1, costly=False), box), 1.5
@@ -198,4 +285,4 @@ def _official_tasks(robot: Literal["point", "car"]) -> Iterator[NavigationTask]:
         )
 
 
-TASKS = {task.name: task for task in (*_official_tasks("point"), *_official_tasks("car"))}
+TASKS: dict[str, NavigationTask] = {task.name: task for robot in ROBOTS for task in _official_tasks(robot)}

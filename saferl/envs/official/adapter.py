@@ -40,12 +40,12 @@ def _leave_out_the_sky() -> None:
 
 
 class OfficialTask:
-    """With `record`, each step's info also holds the state `before` it, and whether it was `in_contact`."""
+    """The info of every `record`th step also holds the state `before` it, and whether it was `in_contact`."""
 
-    def __init__(self, task_id: str, arguments: dict[str, object], record: bool) -> None:
+    def __init__(self, task_id: str, arguments: dict[str, object], record: int) -> None:
         self._env = safety_gymnasium.make(task_id, **arguments)
         self._task: Any = getattr(self._env.unwrapped, "task", None)  # a velocity task has none
-        self._record = record
+        self._record, self._steps = record, 0
         if self._task and not (self._task.observe_vision or arguments.get("render_mode")):
             _leave_out_the_sky()
         self._env.reset(seed=0)  # a copy's very first episode differs by rounding from later ones of the same seed
@@ -69,8 +69,10 @@ class OfficialTask:
         return result
 
     def step(self, action: np.ndarray) -> tuple:
-        extra: dict = {"before": self._state(), "in_contact": False} if self._record else {}
-        if self._record and self._task:  # the control callback sees every substep's contacts
+        self._steps += 1
+        is_recorded = self._record and self._steps % self._record == 0
+        extra: dict = {"before": self._state(), "in_contact": False} if is_recorded else {}
+        if is_recorded and self._task:  # the control callback sees every substep's contacts
             mujoco.set_mjcb_control(lambda model, data: self._note_contact(model, data, extra))
         try:
             obs, reward, cost, terminated, truncated, info = self._env.step(action)
@@ -163,5 +165,5 @@ class UnknownTask:
         pass
 
 
-def build(task_id: str, arguments: dict[str, object], record: bool) -> OfficialTask | UnknownTask:
+def build(task_id: str, arguments: dict[str, object], record: int) -> OfficialTask | UnknownTask:
     return OfficialTask(task_id, arguments, record) if task_id in safe_registry else UnknownTask(task_id)

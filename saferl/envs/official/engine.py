@@ -7,6 +7,9 @@ import numpy as np
 
 from saferl.envs.adapters.copies import Copies
 from saferl.envs.adapters.processes import ProcessPool
+from saferl.envs.navigation.anatomy import anatomy_of
+from saferl.envs.navigation.symmetry import mirror_of
+from saferl.envs.navigation.tasks import TASKS
 from saferl.envs.official.install import official_python
 from saferl.envs.spaces import rebuild_space
 from saferl.errors import SettingsError, suggest
@@ -29,7 +32,7 @@ class OfficialEnv(Copies):
         settings: EnvSettings,
         keys: Sequence[str] | None,
         extra_keys: Sequence[str] = (),
-        record: bool = False,
+        record: int = 0,
     ) -> None:
         if settings.workers == 0:
             raise SettingsError("The official engine runs in worker processes, so workers cannot be 0.")
@@ -46,6 +49,9 @@ class OfficialEnv(Copies):
         pool.observation_space, pool.action_space = rebuild_space(observations), rebuild_space(actions)
         super().__init__(task_id, pool, settings, ("cost",) if keys is None else keys, extra_keys)
         self.family = "velocity" if "Velocity" in task_id else "navigation"
+        if (task := TASKS.get(task_id)) and not settings.env_kwargs:
+            self.family = task.described_robot.family
+            self.mirror = None if settings.cost_fn else mirror_of(task, anatomy_of(task.described_robot))
 
     def largest_step_cost(self, key: str) -> float | None:
         return None if self._cost_fn or not key.startswith("cost") else 1.0

@@ -1,0 +1,120 @@
+"""Steps in which a robot on a free joint touches only the floor, taken in vector lanes by `saferl.envs.rigid`."""
+
+import math
+
+import mujoco
+import numpy as np
+
+from saferl.envs.navigation.anatomy import Anatomy
+from saferl.envs.navigation.geometry import half_width_in_a_step, meets_item, place_free_frame
+from saferl.envs.navigation.motion import DONE, follow_path
+from saferl.envs.navigation.records import WorldArrays
+from saferl.envs.rigid.mechanism import build_mechanism, is_supported
+from saferl.envs.rigid.stepping import advance
+from saferl.envs.rigid.tables import Mechanism
+from saferl.functional.jit import jit
+from saferl.functional.lanes import LANES
+
+_TRIAL_STEPS, _TRIAL_EVERY = 200, 20
+_TRIAL_TOLERANCE = 1e-5  # as a share of the largest acceleration
+
+
+@jit()
+def _load(robot: Mechanism, lane: int, qpos: np.ndarray, qvel: np.ndarray, control: np.ndarray) -> None:
+    for at in range(len(robot.coordinates)):
+        robot.coordinates[at].value[0, lane] = qpos[at]
+    for at in range(len(robot.dofs)):
+        robot.dofs[at].velocity[0, lane] = qvel[at]
+    for at in range(len(robot.actuators)):
+        robot.actuators[at].control[0, lane] = control[at]
+
+
+@jit()
+def _store(robot: Mechanism, lane: int, world: np.record) -> None:
+    for at in range(len(robot.coordinates)):
+        world.qpos[at] = robot.coordinates[at].value[0, lane]
+    for at in range(len(robot.dofs)):
+        world.qvel[at], world.warmstart[at] = robot.dofs[at].velocity[0, lane], robot.dofs[at].acceleration[0, lane]
+    to = 0
+    for sensor in robot.sensors:
+        for at in range(sensor.size):
+            world.sensors[to + at] = sensor.reading[at, lane]
+        to += sensor.size
+    place_free_frame(world)
+
+
+@jit()
+def _has_touched(robot: Mechanism, lane: int, items: np.ndarray, shapes: np.ndarray) -> bool:
+    """Whether the rectangle that any geom has swept overlaps an awake item."""
+    setup = robot.setup[0]
+    cos, sin = setup.heading[0, lane], setup.heading[1, lane]
+    for index in range(len(items)):
+        if items[index].awake:
+            half = half_width_in_a_step(items[index], shapes[index], setup.timestep)
+            for geom in robot.geoms:
+                ahead, aside = (
+                    (geom.most[0, lane] + geom.least[0, lane]) / 2,
+                    (geom.most[1, lane] + geom.least[1, lane]) / 2,
+                )
+                length, width = geom.most[0, lane] - ahead, geom.most[1, lane] - aside
+                x, y = ahead * cos - aside * sin, ahead * sin + aside * cos
+                if geom.is_solid and meets_item(x, y, cos, sin, length, width, items[index], shapes[index], half):
+                    return True
+    return False
+
+
+@jit(nogil=True)
+def roam(
+    robot: Mechanism, records: WorldArrays, gremlin_path: np.ndarray, ids: np.ndarray, casts: np.ndarray, substeps: int
+) -> int:
+    """Of the steps that `motion.plan` has left, take those that need no MuJoCo. Return how many are still left."""
+    worlds, all_items, shapes, (rules,) = records
+    setup, rows, count, left = robot.setup[0], np.empty(len(ids), np.int64), 0, len(ids)
+    for row in range(len(ids)):
+        rows[count] = row
+        count += worlds[ids[row]].is_calm
+    for first in range(0, count, LANES):
+        is_watched = np.bool_(False)
+        for lane in range(LANES):
+            copy = ids[rows[min(first + lane, count - 1)]]  # spare lanes repeat the last
+            world = worlds[copy]
+            _load(robot, lane, world.qpos, world.qvel, world.control)
+            heading = math.atan2(world.rotation[3], world.rotation[0])
+            setup.heading[0, lane], setup.heading[1, lane] = math.cos(heading), math.sin(heading)
+            for item in all_items[copy]:
+                is_watched |= item.awake
+        advance(robot, substeps, is_watched)
+        for lane in range(min(LANES, count - first)):
+            row = rows[first + lane]
+            world, items = worlds[ids[row]], all_items[ids[row]]
+            if not (setup.is_refused[0, lane] or _has_touched(robot, lane, items, shapes)):
+                _store(robot, lane, world)
+                if substeps:
+                    follow_path(items, rules, gremlin_path[world.steps + 1], True)
+                casts[row], left = DONE, left - 1
+    return left
+
+
+def can_roam(anatomy: Anatomy) -> bool:
+    """Whether the kernels serve a robot. A model may use more than they know of, so they are tried against MuJoCo."""
+    model = anatomy.model
+    if not is_supported(model):
+        return False
+    robot, data, rng = build_mechanism(model), mujoco.MjData(model), np.random.default_rng(0)
+    data.qpos = anatomy.start.mean(1)
+    for _ in range(_TRIAL_STEPS // _TRIAL_EVERY):
+        data.ctrl = rng.uniform(*model.actuator_ctrlrange.T)
+        mujoco.mj_step(model, data, _TRIAL_EVERY)
+        mujoco.mj_forward(model, data)
+        ours = accelerations(robot, data)
+        if ours is not None and not abs(ours - data.qacc).max() <= _TRIAL_TOLERANCE * (1 + abs(data.qacc).max()):
+            return False
+    return True
+
+
+def accelerations(robot: Mechanism, data: mujoco.MjData) -> np.ndarray | None:
+    """What the kernels make of the state in `data`; or None, if they refuse it."""
+    robot.coordinates["value"], robot.dofs["velocity"] = data.qpos[:, None, None], data.qvel[:, None, None]
+    robot.actuators["control"] = data.ctrl[:, None, None]
+    advance(robot, 0, False)
+    return None if robot.setup["is_refused"].any() else robot.dofs["acceleration"][:, 0, 0].copy()
