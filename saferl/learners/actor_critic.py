@@ -51,6 +51,9 @@ class ActorCriticLearner(OffPolicyLearner):
         super().__init__(policy, costs, settings)
         width = policy.head.noise_size
         members = [Network(policy.encoder, 1 + costs, policy.settings, 0.1, width) for _ in range(critics)]
+        for member in members:
+            if policy.encoder.mirror:
+                member.make_symmetric(policy.encoder.mirror, reads_actions=True)
         self.critics = Ensemble(members).to(policy.device)
         self.target = Target(self.critics)
         self.critic_optimizer, self.optimizer = Optimizer(self.critics, settings), Optimizer(policy, settings)

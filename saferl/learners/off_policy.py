@@ -10,13 +10,10 @@ import torch
 from tianshou.data import Batch
 from torch import Tensor
 
-from saferl.data import Collector
-from saferl.data.mirroring import mirror_alternate
 from saferl.data.replay import Replay
 from saferl.data.transitions import Transitions
-from saferl.envs.mirror import Mirror
 from saferl.learners.per_step import PerStepLearner
-from saferl.learners.protocol import Collected, Hooks, Stats
+from saferl.learners.protocol import Collected, Stats
 from saferl.networks import Policy
 from saferl.networks.encoder import Inputs
 from saferl.networks.losses import mean_value_loss, value_losses
@@ -68,15 +65,7 @@ class OffPolicyLearner(PerStepLearner):
     settings: OffPolicySettings
     is_warm_start = False  # whether it starts from a policy that already acts well
     pace = 1.0  # a factor on the policy's learning rate, which a warm start raises from 0
-    transient: ClassVar[tuple[str, ...]] = (
-        "_value_losses",
-        "_mean_loss",
-        "_seen",
-        "_sampling_rng",
-        "_noise_rng",
-        "_mirror",
-    )
-    _mirror: Mirror | None = None  # of the environment that it has collected from
+    transient: ClassVar[tuple[str, ...]] = ("_value_losses", "_mean_loss", "_seen", "_sampling_rng", "_noise_rng")
 
     def __init__(self, policy: Policy, costs: int, settings: OffPolicySettings) -> None:
         super().__init__(policy, costs, settings)
@@ -110,10 +99,6 @@ class OffPolicyLearner(PerStepLearner):
     def scale(self) -> np.ndarray:
         """[1 + K] The units of the signals that the networks learn."""
         return self.scales.size if self.settings.normalize_rewards else np.ones(1 + self.costs)
-
-    def collect(self, collector: Collector, episodes: int, progress: float, hooks: Hooks) -> Collected:
-        self._mirror = collector.env.mirror if self.settings.mirror else None
-        return super().collect(collector, episodes, progress, hooks)
 
     def begin(self, progress: float) -> None:
         super().begin(progress)
@@ -150,8 +135,6 @@ class OffPolicyLearner(PerStepLearner):
     def _make_updates(self, count: int) -> None:
         size, hooks, scale = self.settings.batch_size, self._hooks, self.scale[0]
         rows, indices, weights = self.replay.sample(count * size, self._sampling_rng, self._progress)
-        if self._mirror:
-            mirror_alternate(rows, self._mirror)
         seen = []  # Q, target and n-step sum of the reward, for each update
         for index, (minibatch, rewards) in enumerate(self._minibatches(rows, weights)):
             if hooks.before_update:

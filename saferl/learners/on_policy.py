@@ -15,8 +15,6 @@ from torch import Tensor
 from saferl.constraints.status import CostGauge, CostStatus
 from saferl.data import Collector
 from saferl.data.episodes import Episodes
-from saferl.data.mirroring import with_images
-from saferl.envs.mirror import Mirror
 from saferl.errors import SettingsError
 from saferl.functional.surrogates import standardize
 from saferl.learners.advantages import Estimates, estimate_advantages
@@ -77,8 +75,7 @@ def shuffled_parts(inputs: Inputs, count: int, rng: np.random.Generator) -> list
 class OnPolicyLearner(Stateful, ABC):
     """Learns from `costs` of a batch's cost columns: all of them if constrained, else 0."""
 
-    transient = ("threads", "_mirror")
-    _mirror: Mirror | None = None  # of the environment that it has collected from
+    transient = ("threads",)
     updates_while_collecting = False
     pace = 1.0  # a factor on the size of the policy's step, which a warm start raises from near 0
 
@@ -97,7 +94,6 @@ class OnPolicyLearner(Stateful, ABC):
         """Update the policy. `decay` is the factor that `lr_decay` puts on step sizes by now."""
 
     def collect(self, collector: Collector, episodes: int, progress: float, hooks: Hooks) -> Collected:
-        self._mirror = collector.env.mirror if self.settings.mirror else None
         batch = collector.collect(self.policy, episodes)
         return Collected(Episodes.of(batch).by_game(collector.env.agents), batch=batch)
 
@@ -111,8 +107,6 @@ class OnPolicyLearner(Stateful, ABC):
         `cost_limit` is what to hold each mean episode cost to; `progress` is the share of the run that is done.
         """
         status = self._read_costs(batch, cost_limit, progress)
-        # The images count as the policy's own, since learning from both keeps it all but symmetric.
-        batch = with_images(batch, self._mirror) if self._mirror else batch
         encoder = self.policy.encoder
         is_first = encoder.needs_data
         if is_first:  # a new policy all but ignores its input, so rescaling that hardly changes how it acted

@@ -16,6 +16,7 @@ from saferl.functional.surrogates import standardize
 from saferl.learners.on_policy import Experience, OnPolicyLearner, shuffled_parts
 from saferl.learners.protocol import Stats
 from saferl.networks import Policy
+from saferl.networks.symmetry import Ties
 from saferl.networks.tape import Tape
 from saferl.networks.weights import Weights
 from saferl.settings import TrustRegionSettings
@@ -62,7 +63,7 @@ class Step(Stateful, ABC):
 
 class TrustRegionLearner(OnPolicyLearner):
     settings: TrustRegionSettings
-    transient = ("_weights",)
+    transient = ("_weights", "_ties")
 
     def __init__(
         self,
@@ -74,6 +75,7 @@ class TrustRegionLearner(OnPolicyLearner):
     ) -> None:
         super().__init__(policy, costs, settings or TrustRegionSettings())
         self.step, self._weights = step, Weights(policy)
+        self._ties = Ties(policy, self._weights)
         self.drift = Drift(drift_rate)
         self.last_cost = np.full(costs, np.nan)
 
@@ -125,7 +127,7 @@ class TrustRegionLearner(OnPolicyLearner):
         modelled = advantages.shape[1] if self.step.models_costs else 1
         with Tape(self._weights) as tape:
             surrogates = self._surrogates(experience, advantages)[0]
-        gradients = [tape.gradient(part, keep=True) for part in surrogates[:modelled]]
+        gradients = [self._ties.average(tape.gradient(part, keep=True)) for part in surrogates[:modelled]]
         return surrogates.double().numpy(force=True), torch.stack(gradients)
 
     def _surrogates(self, experience: Experience, advantages: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,4 +162,4 @@ class TrustRegionLearner(OnPolicyLearner):
         with Tape(self._weights, second_order=True) as tape:
             kl = experience.collected_by[rows].kl(self.policy(experience.inputs[rows])).mean()
         product = tape.curvature(kl)
-        return lambda vector: product(vector) + self.settings.cg_damping * vector
+        return lambda vector: self._ties.average(product(vector)) + self.settings.cg_damping * vector

@@ -33,6 +33,8 @@ class Critic(nn.Module):
             encoder.size += signals
             self.register_buffer("longest", torch.ones((), dtype=torch.int64))
         self.network = Network(encoder, signals, settings, output_gain=0.0)
+        if encoder.mirror:
+            self.network.make_symmetric(encoder.mirror)
         self.returns = RunningMoments(signals)
 
     @property

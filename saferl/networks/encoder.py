@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from tianshou.data import Batch
 from torch import Tensor, nn
 
+from saferl.envs.mirror import Mirror, Reflection
 from saferl.envs.spaces import Leaf, Packer, choice_counts
 from saferl.errors import EnvError, SettingsError
 from saferl.networks.moments import RunningMoments
@@ -64,6 +65,7 @@ class Encoder(nn.Module):
     """
 
     raised: Tensor  # which of the numbers are shown again after them all, to the `power`
+    mirror: Mirror | None = None  # of the numbers and the actions, while networks that read it are to be symmetric
     shift: Tensor
     gain: Tensor
     origin: Tensor | None  # large offsets [F], which are subtracted first and in double precision
@@ -142,12 +144,20 @@ class Encoder(nn.Module):
         arrays = (leaf.column(obs) for leaf in self.leaves)
         return [self.tensor(a, np.float64 if keep_doubles and a.dtype == np.float64 else np.float32) for a in arrays]
 
+    def use_mirror(self, mirror: Mirror) -> None:
+        """For observations that are one flat Box."""
+        raised = self.raised.numpy(force=True)
+        again = Reflection(raised.searchsorted(mirror.observations.sources[raised]), np.ones(len(raised)))
+        self.mirror = Mirror(Reflection.joined(mirror.observations, again), mirror.actions)
+
     def observe(self, obs: Observations) -> None:
         """Update the running moments."""
         columns = self._columns(obs, keep_doubles=self._removes_offsets)
         if self.moments is not None:
             is_single = not self._removes_offsets or all(columns[i].dtype == torch.float32 for i in self._numbers)
             self.moments.update(self._joined_numbers(columns, torch.float32 if is_single else torch.float64))
+            if self.mirror:
+                self.moments.add_images(*map(self.tensor, self.mirror.observations))
             self._derive_scaling()
         if self.pixel_moments is not None:
             rows = torch.linspace(0, len(columns[0]) - 1, min(len(columns[0]), _MOST_IMAGES)).long()

@@ -31,3 +31,9 @@ class RunningMoments(nn.Module):
         self.variance += share * (variance - self.variance) + (1 - share) * share * shift**2
         self.mean += share * shift
         self.count += count
+
+    def add_images(self, sources: Tensor, signs: Tensor) -> None:
+        """Become the moments of the rows and their mirror images, whose columns are `signs` times those of `sources`."""
+        image = signs * self.mean[sources]
+        self.variance.copy_((self.variance + self.variance[sources]) / 2 + ((self.mean - image) / 2) ** 2)
+        self.mean.copy_((self.mean + image) / 2)

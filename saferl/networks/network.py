@@ -6,11 +6,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from saferl.envs.mirror import Mirror, Reflection
 from saferl.errors import SettingsError
 from saferl.networks import backend
 from saferl.networks.encoder import Encoder, Inputs
 from saferl.networks.memory import make_memory
 from saferl.networks.mlp import MLP, build_own
+from saferl.networks.symmetry import tie_layers
 from saferl.settings import NetworkSettings
 from saferl.settings.code import name_of
 
@@ -79,6 +81,14 @@ class Network(nn.Module):
                 raise
             self.images = nn.ModuleList(nn.Flatten() for _ in shapes)
             self._add_rest(encoder.size + sum(map(math.prod, shapes)), extra, outputs, settings, output_gain)
+
+    def make_symmetric(self, mirror: Mirror, outputs: Reflection | None = None, reads_actions: bool = False) -> None:
+        """By default its outputs stay as they are in the `mirror`, as values do. So do features that it does not name."""
+        assert isinstance(self.core, MLP)
+        actions = [mirror.actions] if reads_actions else []
+        others = self.core.sizes[0] - sum(len(each.sources) for each in (mirror.observations, *actions))
+        inputs = Reflection.joined(mirror.observations, Reflection.none(others), *actions)
+        tie_layers(self.core, inputs, outputs or Reflection.none(self.core.sizes[-1]))
 
     def _add_rest(self, width: int, extra: int, outputs: int, settings: NetworkSettings, output_gain: float) -> None:
         self.memory = make_memory(settings.recurrent, width, settings.memory_size) if settings.recurrent else None

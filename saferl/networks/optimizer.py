@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from saferl.errors import SettingsError
 from saferl.functional.jit import jit
 from saferl.networks.compiled import kernel
+from saferl.networks.symmetry import Ties
 from saferl.networks.tape import Tape
 from saferl.networks.weights import Weights
 from saferl.settings.code import name_of, resolve_code
@@ -70,6 +71,7 @@ class Optimizer:
 
     def __init__(self, module: nn.Module, settings: GradientSettings) -> None:
         self.weights, self.settings, self.steps = Weights(module), settings, 0
+        self._ties = Ties(module, self.weights)
         self._moments = {name: np.zeros(len(self.weights.vector), np.float32) for name in ("mean", "mean_square")}
         self._torch: torch.optim.Optimizer | None = None
         if not self._is_compiled(self.weights.vector):
@@ -81,7 +83,7 @@ class Optimizer:
 
     def step(self, gradient: Tensor, rate: float) -> bool:
         """Descend along `gradient` at the learning `rate`. Return False, changing nothing, if it is not finite."""
-        vector, largest = self.weights.vector, self.settings.max_grad_norm
+        vector, largest, gradient = self.weights.vector, self.settings.max_grad_norm, self._ties.average(gradient)
         array = gradient.numpy() if self._torch is None and self._is_compiled(vector) else None
         norm = gradient.norm().item() if array is None else _norm(array)
         if not math.isfinite(norm):

@@ -11,6 +11,7 @@ from gymnasium import Space
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from saferl.envs.mirror import Mirror, Reflection
 from saferl.envs.spaces import Packer, as_mask, leaves_a_choice
 from saferl.envs.stages import Stages
 from saferl.errors import SettingsError
@@ -18,10 +19,11 @@ from saferl.networks.backend import net_of
 from saferl.networks.compiled_step import PolicyArrays
 from saferl.networks.distributions import Categorical, Distribution, Squashed
 from saferl.networks.encoder import Encoder, Inputs
-from saferl.networks.heads import CategoricalHead, make_head
+from saferl.networks.heads import CategoricalHead, GaussianHead, make_head
 from saferl.networks.network import Network
 from saferl.networks.sampling import Acted, CompiledSampler, CompiledStep, EpisodeSampler, Sampler
 from saferl.networks.staged import predict_through_stages
+from saferl.networks.symmetry import tie
 from saferl.settings import NetworkSettings
 
 Stepped = tuple[Distribution | Squashed, Tensor]  # the distribution of raw actions, and the next state
@@ -212,6 +214,17 @@ class Policy(BasePolicy):
         self.device = find_device(settings.device)
         self.to(self.device)
         self._step = CompiledStep(self.encoder, self.head, self.network)
+
+    def make_symmetric(self, mirror: Mirror) -> None:
+        """Act in the `mirror` as outside it. Call this before building a learner, whose critics then follow suit."""
+        self.encoder.use_mirror(mirror)
+        assert self.encoder.mirror is not None
+        outputs, sizes = mirror.actions, mirror.actions.unsigned()
+        if isinstance(self.head, GaussianHead):
+            tie(self.head, {"log_std": sizes})
+        elif self.head.inputs > self.head.noise_size:  # the standard deviations follow the means
+            outputs = Reflection.joined(outputs, sizes)
+        self.network.make_symmetric(self.encoder.mirror, outputs)
 
     def forward(self, inputs: Inputs) -> Any:
         """The distribution of raw actions. With a memory, `inputs` must be whole episodes, laid end to end."""

@@ -117,6 +117,11 @@ class NetworkSettings(Settings):
         ge=2,
         le=64,
     )
+    mirror: bool = setting(
+        False,
+        "Tie the networks' weights so that they treat left and right alike, and learn from each step's mirror image "
+        "too. It needs the built-in network without a memory, and a task that has a mirror image.",
+    )
     initial_std: Positive = setting(
         0.6, "Standard deviation of continuous actions at the start, in halves of their range."
     )
@@ -124,7 +129,7 @@ class NetworkSettings(Settings):
         False, "Treat the time limit as the episode's true end, and show the policy the time left."
     )
 
-    tuned: ClassVar[Tuned] = {**on_navigation(lidar_power=8), PUBLISHED: {"normalize_all": False}}
+    tuned: ClassVar[Tuned] = {**on_navigation(lidar_power=8, mirror=True), PUBLISHED: {"normalize_all": False}}
 
 
 class LearningSettings(Settings):
@@ -163,8 +168,3 @@ class GradientSettings(LearningSettings, NetworkSettings):
     value_loss: Annotated[Code, _named_or_code("mse", "huber", what="a function")] = setting(
         "mse", "Loss of the value estimates: mse, huber, or your own value_loss(values, targets), in torch."
     )
-    mirror: bool = setting(
-        False, "Also learn from the mirror image of each step. It needs a navigation task that has one."
-    )
-
-    tuned: ClassVar[Tuned] = on_navigation(mirror=True)

@@ -17,7 +17,7 @@ _AS_IN_FORMAT_1: dict[str, dict[str, object]] = {
     "shortlist": {"action_repeat": 1},
 }
 # Likewise, those that a run of format 2 may lack.
-_AS_WITHOUT: dict[str, dict[str, object]] = {"normalize_obs": {"lidar_power": None}, "max_grad_norm": {"mirror": False}}
+_AS_WITHOUT: dict[str, dict[str, object]] = {"normalize_obs": {"lidar_power": None, "mirror": False}}
 
 
 def migrate_config(config: dict[str, Any], version: int) -> dict[str, Any]:

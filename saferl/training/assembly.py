@@ -77,14 +77,14 @@ def assemble(
         inherited["max_time"] = _TRAINING_SHARE * settings.total_time
     if not (copied or policy or trial_steps) and _should_watch(algorithm, settings, env, inherited):
         inherited["watch_budget"] = True
-    stages = stages_of(algorithm.with_defaults(settings, env.family, inherited), env)
+    usual = algorithm.with_defaults(settings, env.family, inherited)
+    stages = stages_of(usual, env)
     env = stages.around(env)
-    settings = algorithm.with_defaults(settings, env.family, inherited | ({} if env.mirror else {"mirror": False}))
-    if getattr(settings, "mirror", False) and not env.mirror:
-        raise SettingsError(
-            f"mirror: saferl knows no mirror image of {env.name}. Navigation tasks have one, except Circle, and unless "
-            "they have a layout, a cost_fn, a safety_filter or watch_budget."
-        )
+    if obstacle := _against_mirror(usual, env):
+        if "mirror" in settings.model_fields_set:
+            raise SettingsError(f"mirror: {obstacle}.")
+        inherited["mirror"] = False
+    settings = algorithm.with_defaults(settings, env.family, inherited)
     eval_env = env  # no episode is under way between collects, so scoring can use the same copies
     if settings.eval_env is not None:
         eval_env = open_env(settings.model_copy(update={"env": settings.eval_env}), env.keys, is_probed=not trial_steps)
@@ -102,6 +102,8 @@ def assemble(
             policy = policy or new
         check_fit(policy, env)
         policy.stages = stages
+        if isinstance(policy, Policy) and env.mirror and getattr(settings, "mirror", False):
+            policy.make_symmetric(env.mirror)
         learner = algorithm.build(policy, costs, settings)
     policy.trained_under, policy.deterministic = settings.model_dump(include=set(SCORING_SETTINGS)), False
 
@@ -115,6 +117,18 @@ def assemble(
     if sources:
         start = Start(learner, settings, sources.teacher(settings, env), sources.logs(settings, collector, policy))
     return Parts(settings, env, eval_env, collector, policy, learner, start, length)
+
+
+def _against_mirror(settings: RunSettings, env: BatchedEnv) -> str | None:
+    """Why the setting `mirror` cannot be followed, if it is on."""
+    if not (isinstance(settings, NetworkSettings) and settings.mirror):
+        return None
+    if settings.network or settings.recurrent:
+        return "only the built-in network without a memory can be made symmetric"
+    return None if env.mirror else (
+        f"saferl knows no mirror image of {env.name}. Navigation tasks other than Circle have one, unless they are "
+        "given a layout, cost_fn, safety_filter or watch_budget"
+    )
 
 
 def _should_watch(algorithm: Algorithm, given: RunSettings, env: BatchedEnv, inherited: Mapping[str, object]) -> bool:

@@ -73,6 +73,7 @@ class Sources:
             head = algorithm.head(learner_costs(usual) * algorithm.constrained, usual)
             self.to_copy = given if given.head_options == head else None
         if self._is_pending:
+            defaults["mirror"] = False  # what it starts from may favour one side
             for name, gentle in _GENTLE_EXPLORATION.items():
                 defaults[name] = gentle if getattr(usual, name, None) is None else min(getattr(usual, name), gentle)
         if self._table and (rate := getattr(usual, "updates_per_step", None)):

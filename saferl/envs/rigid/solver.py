@@ -1,14 +1,14 @@
 """The accelerations under the constraints, by Newton's method on MuJoCo's convex problem.
 
 It minimises ½·aᵀ·M·a − fᵀ·a + ½·Σ stiffness·min(edge·(J·a − reference), 0)². That is quadratic once it is known which
-edges are active. So a solution for a guess of them, which bears out the guess, is exact.
+edges are active. So a solution for a guess of them, which bears out the guess, is exact. Otherwise
+it gives the next guess. Very rarely the guesses go round in a circle, and the step is refused.
 """
 
 from saferl.envs.rigid.spatial import dot
-from saferl.functional.lanes import Table, Vector, any_lane, inlined, join, kernel, minimum, part, total, where
+from saferl.functional.lanes import Table, Vector, any_lane, inlined, join, kernel, part, total, where
 
-_MOST_ITERATIONS = 30
-_LINE_SEARCH_STEPS = 2
+_MOST_ITERATIONS = 20
 _TOLERANCE = 1e-10  # of an edge's residual, which is an acceleration
 
 
@@ -73,42 +73,12 @@ def _check_guess(robot: Table) -> Vector:
     for index in range(robot.setup[0].constraints):
         constraint = robot.constraints[index]
         if constraint.is_on:
-            target = 0.0 - constraint.reference
+            residual = 0.0 - constraint.reference
             for at in range(constraint.column, constraint.column + constraint.columns):
-                target += robot.columns[at].jacobian * robot.dofs[robot.columns[at].dof].solution
-            constraint.target = target
-            wrong += constraint.stiffness * total(edges(target) * (constraint.active - 0.5) > _TOLERANCE)
+                residual += robot.columns[at].jacobian * robot.dofs[robot.columns[at].dof].solution
+            constraint.residual = residual
+            wrong += constraint.stiffness * total(edges(residual) * (constraint.active - 0.5) > _TOLERANCE)
     return wrong > 0.0
-
-
-@kernel()
-def _line_search(robot: Table) -> Vector:
-    """About how far to go from the `acceleration` towards the `solution`, by Newton's method within a bracket."""
-    setup, dofs, inertia = robot.setup[0], robot.dofs, join(0.0)
-    for row in range(setup.dofs):
-        change, column = dofs[row].solution - dofs[row].acceleration, dofs[row].parent
-        product = robot.entries[row * setup.dofs + row].mass * (0.5 * change)
-        while column >= 0:
-            product += robot.entries[row * setup.dofs + column].mass * (
-                dofs[column].solution - dofs[column].acceleration
-            )
-            column = dofs[column].parent
-        inertia += 2.0 * change * product
-
-    step, shortest, longest = join(1.0), join(0.0), join(4.0)
-    for _ in range(_LINE_SEARCH_STEPS):
-        slope, curvature = (step - 1.0) * inertia, inertia
-        for index in range(setup.constraints):
-            constraint = robot.constraints[index]
-            if constraint.is_on:
-                target, change = edges(constraint.target), edges(constraint.target - constraint.residual)
-                reached = target + (step - 1.0) * change
-                slope += constraint.stiffness * dot(change, minimum(reached, 0.0) - constraint.active * target)
-                curvature += constraint.stiffness * dot(change, where(reached < 0.0, change, 0.0))
-        shortest, longest = where(slope > 0.0, shortest, step), where(slope > 0.0, step, longest)
-        step -= slope / curvature
-        step = where((step < shortest) + (step > longest), 0.5 * (shortest + longest), step)
-    return step
 
 
 @kernel()
@@ -132,17 +102,12 @@ def accelerate(robot: Table) -> None:
         solve(robot)
 
         is_wrong = _check_guess(robot)
-        short_by = join(0.0)
-        if iteration and any_lane(is_wrong):
-            short_by = where(is_wrong, 1.0 - _line_search(robot), 0.0)
-        for row in range(setup.dofs):
-            dof = dofs[row]
-            dof.acceleration = dof.solution + where(short_by, short_by * (dof.acceleration - dof.solution), 0.0)
+        if not any_lane(is_wrong):
+            break
         for index in range(setup.constraints):
             each = robot.constraints[index]
             if each.is_on:
-                each.residual = each.target + where(short_by, short_by * (each.residual - each.target), 0.0)
                 each.active = where(is_wrong * each.stiffness, edges(each.residual) < 0.0, each.active)
-        if not any_lane(is_wrong):
-            return
     setup.is_refused += is_wrong
+    for row in range(setup.dofs):
+        dofs[row].acceleration = dofs[row].solution

@@ -53,7 +53,7 @@ RULE = record({}, first="i8", second="i8", factor="f8", other_factor="f8", const
 CONSTRAINT = record(
     {
         "friction": 6,
-        "point": 3, "normal": 3, "stiffness": 1, "reference": 6, "residual": 6, "target": 6, "active": 10,
+        "point": 3, "normal": 3, "stiffness": 1, "reference": 6, "residual": 6, "active": 10,
         "in_hessian": 10,
     },
     column="i8", columns="i8", softness="f8", body="i8", other_body="i8", is_on="?", was_on="?",
