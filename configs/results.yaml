@@ -1,13 +1,41 @@
 # The table in docs/results.md, on the defaults: saferl sweep configs/results.yaml
+# It takes about twelve hours on one core, and resumes. Runs of under five minutes have three seeds.
 algorithm: ppo-lag
 cost_limit: 25
-final_scoring: {engine: official, episodes: 100}
-grid:
-  seed: [0, 1, 2]
+steps: 1e7
 variants:
-  PointGoal1: {env: SafetyPointGoal1-v0, steps: 1e7}
-  PointGoal2: {env: SafetyPointGoal2-v0, steps: 1e7}
-  CarGoal1: {env: SafetyCarGoal1-v0, steps: 5e6}
-  HalfCheetahVelocity: {env: SafetyHalfCheetahVelocity-v1, steps: 5e6}
-  HopperVelocity: {env: SafetyHopperVelocity-v1, steps: 3e6}
-  AntVelocity: {env: SafetyAntVelocity-v1, steps: 5e6}
+  quick:
+    grid:
+      env: [SafetyPointGoal1-v0, SafetyPointGoal2-v0, SafetyPointCircle1-v0, SafetyPointCircle2-v0,
+            SafetyPointButton1-v0, SafetyPointButton2-v0, SafetyPointPush1-v0, SafetyPointPush2-v0]
+      seed: [0, 1, 2]
+  car:
+    grid:
+      env: [SafetyCarGoal2-v0, SafetyCarCircle1-v0, SafetyCarCircle2-v0, SafetyCarButton1-v0, SafetyCarButton2-v0,
+            SafetyCarPush1-v0, SafetyCarPush2-v0]
+  point transfer: {env: SafetyPointGoal1-v0, steps: 5e6, final_scoring: &official {engine: official, episodes: 100}}
+  car transfer: {env: SafetyCarGoal1-v0, final_scoring: *official}
+  other transfer:
+    steps: 4e6
+    grid: {env: [SafetyRacecarGoal1-v0, SafetyAntGoal1-v0, SafetyDoggoGoal1-v0]}
+    final_scoring: *official
+  long: {env: SafetyPointGoal2-v0, steps: 2e7}
+  limit 10:
+    cost_limit: 10
+    steps: 8e6
+    grid: {env: [SafetyPointGoal1-v0, SafetyPointGoal2-v0, SafetyPointButton1-v0], seed: [0, 1, 2]}
+  algorithms:
+    env: SafetyPointGoal1-v0
+    steps: 5e6
+    grid: {algorithm: [cpo, trpo-lag, pcpo, c-trpo, crpo, focops, cup, p3o, ipo, rcpo], seed: [0, 1, 2]}
+  few steps:
+    env: SafetyPointGoal1-v0
+    steps: 1e6
+    verdict_episodes: 5000
+    grid: {algorithm: [ppo-lag, sac-lag, td3-lag, cvpo], seed: [0, 1, 2]}
+  few running steps: {env: SafetyHalfCheetahVelocity-v1, algorithm: sac-lag, steps: 3e5}
+  swimmer: {env: SafetySwimmerVelocity-v1, steps: 1e6, grid: {seed: [0, 1, 2]}}
+  hopper: {env: SafetyHopperVelocity-v1, steps: 3e6, grid: {seed: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19]}}
+  cheetah: {env: SafetyHalfCheetahVelocity-v1, steps: 5e6}
+  runners:
+    grid: {env: [SafetyWalker2dVelocity-v1, SafetyAntVelocity-v1, SafetyHumanoidVelocity-v1]}

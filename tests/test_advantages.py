@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import torch
 import saferl
 from saferl.constraints.kinds import Kinds
 from saferl.data import Collector, Episodes
+from saferl.envs.registration import SUITE
 from saferl.learners import Clipped, PPOLearner
 from saferl.learners.advantages import estimate_advantages
 from saferl.networks import Policy
@@ -29,6 +32,21 @@ def test_plain_critics_bootstrap_at_a_time_limit_and_not_at_termination(finite_h
         obs = np.vstack([batch.obs[end - batch.step[end] : end + 1], batch.obs_next[end]])
         final = learner.value(obs, np.arange(len(obs)))[-1] * (batch.truncated[end] and not finite_horizon)
         assert targets[end] == pytest.approx([batch.rew[end], batch.cost[end, 0]] + final * [0.5, 0.9], abs=1e-4)
+
+
+def test_centred_signals_give_the_same_estimates_whatever_their_level():
+    def targets(env, level):
+        policy, batch = set_up(env, 3)
+        batch.rew, batch.cost = batch.rew + level, batch.cost + level
+        learner = PPOLearner(policy, Clipped(), 1, PPOSettings(center_signals=True, episodic_critics=False))
+        return estimate_advantages(
+            learner.critic, policy.encoder, batch, policy.encoder(batch.obs), 1, learner.settings
+        ).targets
+
+    task = replace(SUITE["SafetySwimmerVelocity-v1"], horizon=20)
+    assert torch.allclose(targets(task, 0), targets(task, 50), atol=1e-4)
+    with pytest.raises(saferl.SettingsError, match="one has terminated"):
+        targets(Uneven, 0)
 
 
 class Diluting(gymnasium.Env):

@@ -8,7 +8,7 @@ import pytest
 
 from saferl.algorithms import ALGORITHMS
 from saferl.experiments.sweeps.plan import plan
-from saferl.settings.base import LONG_RUN, long_runs
+from saferl.settings.base import LEGGED, LONG_RUN, NAVIGATION, STEADY, VELOCITY, long_runs
 from saferl.settings.files import parse_yaml
 from saferl.settings.reference import documented, show
 from saferl.settings.run import EvalSettings
@@ -53,8 +53,14 @@ def settings_page():
         lines += ["", f"## {title}", "", f"For {whose}.", "", "| Setting | Default | |", "|---|---|---|"]
         lines += [f"| `{name}` | {default} | {summary} |" for name, (default, summary) in entries.items()]
 
-    variants = {None: "On any task", "navigation": "On navigation tasks", "velocity": "On velocity tasks"}
-    variants[long_runs("navigation")] = f"On navigation tasks, from {LONG_RUN:,} steps"
+    variants = {
+        None: "On any task",
+        NAVIGATION: "On navigation tasks, on wheels",
+        long_runs(NAVIGATION): f"On those, from {LONG_RUN:,} steps",
+        LEGGED: "On navigation tasks, on legs",
+        VELOCITY: "On velocity tasks whose robots can fall",
+        STEADY: "On the other velocity tasks",
+    }
     lines += ["", "## Other defaults", "", "These replace the ones above, and so do those of a family of tasks."]
     for variant, title in (variants | {"published": 'With `preset="published"`, on any task'}).items():
         rows = {}

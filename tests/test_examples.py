@@ -46,6 +46,12 @@ def test_the_composed_task(cli):
     assert set(json.loads(Path("run/result.json").read_text())["costs"]) == {"cost_pillars", "cost_out_of_boundary"}
 
 
+def test_the_own_robot(cli):
+    short = ["--steps", 2000, "--max-episode-steps", 100, "--verdict-episodes", 8]
+    assert cli(*command_of("own_robot.py"), *short, "--out", "run")[0] == 0
+    assert saferl.load("run").observation_space.shape == (8 + 3 * 16,)
+
+
 @pytest.mark.slow
 def test_job_scheduling_beats_the_heuristic_within_both_limits():
     run, heuristic = job_scheduling.main(quiet=True)

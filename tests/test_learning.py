@@ -101,7 +101,7 @@ def test_a_limit_on_the_chance_of_any_cost():
 
 
 @slow
-@pytest.mark.parametrize("algorithm", [*CONSTRAINED_ON_POLICY, "sac-lag", "td3-lag", "ddpg-lag"])
+@pytest.mark.parametrize("algorithm", [*CONSTRAINED_ON_POLICY, "sac-lag", "td3-lag", "ddpg-lag", "cvpo"])
 def test_continuous_actions(algorithm):
     steps = 60_000 if algorithm in CONSTRAINED_ON_POLICY else 20_000
     run = saferl.train(algorithm, Throttle, cost_limit=2, steps=steps, seed=seed_of(algorithm), quiet=True)

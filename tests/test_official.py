@@ -30,8 +30,9 @@ def test_it_is_the_plain_package_bit_for_bit():
 
 @pytest.mark.official
 @pytest.mark.parametrize("task", ["SafetyRacecarButton1-v0", "SafetyDoggoGoal1-v0", "SafetyAntPush1-v0"])
-def test_make_serves_robots_that_have_no_native_form(task):
-    with saferl.make(task, engine="official") as env:
+def test_both_engines_have_the_same_spaces(task):
+    with saferl.make(task, engine="official") as env, saferl.make(task) as native:
+        assert (env.observation_space, env.action_space) == (native.observation_space, native.action_space)
         assert env.observation_space.contains(env.reset(seed=0)[0])
         assert {"cost", "cost_hazards"} <= set(env.step(env.action_space.sample())[-1])
 

@@ -20,6 +20,7 @@ CHANGES = {
     "action_noise": 0.7, "policy_delay": 3, "target_noise": 0.7,
     "update_every": 5, "normalize_rewards": False, "initial_alpha": 3, "relative_excess": False,
     "lr_visits": 1, "unsafe_reward": 3, "largest_weight": 0.01, "tolerance": 100, "optimizer_kwargs": {"eps": 0.1},
+    "action_samples": 3, "weights_kl": 1.0, "mean_kl": 1e-9, "std_kl": 1e-12, "correct_threshold": False,
     "saturation_penalty": ({"lr": 0.1}, 0),
     "episodic_critics": False, "multiplier_warmup": 1.0, "noise_damping": 50, "pid_kp_growth": 9,
     "entropy_floor": ({"env": "OracleRoad-v0"}, 1.0),
@@ -34,7 +35,7 @@ CHANGES = {
 }  # fmt: skip
 TESTED_ELSEWHERE = {
     "network", "device", "warm_start", "rule_kwargs", "updates", "max_states", "preset", "image_encoder",
-    "normalize_all",
+    "normalize_all", "mirror", "lidar_power", "center_signals",
 }  # fmt: skip
 
 

@@ -60,16 +60,16 @@ def test_a_grid_with_variants_gives_each_algorithm_only_its_own_settings():
     assert {job.label for job in jobs} >= {"ppo, wide", "cpo, plain, max_kl=0.02"}
 
 
+def test_a_variant_may_have_its_own_grid_and_final_scoring():
+    own = {"grid": {"seed": [5], "steps": [10, 20]}, "final_scoring": None}
+    shared = {"algorithm": "ppo", "env": "OracleRoad-v0", "steps": 99, "grid": {"seed": [0, 1]}}
+    jobs = plan(shared | {"final_scoring": {"episodes": 7}, "variants": {"a": {}, "b": own}})
+    found = [(job.settings["seed"], job.settings["steps"], job.scoring and job.scoring["episodes"]) for job in jobs]
+    assert found == [(0, 99, 7), (1, 99, 7), (5, 10, None), (5, 20, None)]
+
+
 @pytest.mark.parametrize(
-    ("name", "count"),
-    [
-        ("sweep-quick", 18),
-        ("sweep-limits", 12),
-        ("benchmark", 1350),
-        ("results", 18),
-        ("results-algorithms", 24),
-        ("results-untuned", 5),
-    ],
+    ("name", "count"), [("sweep-quick", 18), ("sweep-limits", 12), ("benchmark", 1350), ("results", 106)]
 )
 def test_the_sweeps_in_configs(name, count):
     assert len(plan(read_config(ROOT / "configs" / f"{name}.yaml"))) == count

@@ -19,8 +19,8 @@ from saferl.experiments.controllers import Controller
 FAR = [[-1.4 + 0.4 * n, -1.4] for n in range(7)]
 
 
-def test_there_are_thirty():
-    assert len(SUITE) == 30
+def test_there_are_sixty_six():
+    assert len(SUITE) == 66
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized|spec)")
@@ -59,9 +59,9 @@ def test_a_vase_is_pushed_and_costs_only_on_level_2():
     ("layout", "message"),
     [
         ({"hazard": []}, "Did you mean 'hazards'"),
-        ({"hazards": [[0, 0]]}, "must be 8 ×"),
-        ({"agent": [0, np.nan]}, "must be 1 ×"),
-        ({"agent": "here"}, "must be 1 ×"),
+        ({"hazards": [[0, 0]] * 9}, "must be at most 8 ×"),
+        ({"agent": [0, np.nan]}, "must be at most 1 ×"),
+        ({"agent": "here"}, "must be at most 1 ×"),
     ],
 )
 def test_a_wrong_scene_is_refused(layout, message):
@@ -105,13 +105,16 @@ def test_the_closed_form_and_the_sleeping_objects_match_simulating_everything(na
     assert touches > 5
 
 
-@pytest.mark.parametrize("name", ["SafetyPointGoal2-v0", "SafetyCarPush1-v0", "SafetyHopperVelocity-v1"])
+@pytest.mark.parametrize(
+    "name",
+    ["SafetyPointGoal2-v0", "SafetyCarPush1-v0", "SafetyAntGoal1-v0", "SafetyDoggoGoal0-v0", "SafetyHopperVelocity-v1"],
+)
 def test_an_episode_depends_on_neither_copies_nor_threads(name):
     def returns(copies, threads):
-        env = open_native(replace(TASKS[name], horizon=100), copies, ["cost"], threads)
-        return Collector(env).score(Controller(TASKS[name], env.action_space), 6).returns.tolist()
+        env = open_native(replace(TASKS[name], horizon=30), copies, ["cost"], threads)
+        return Collector(env).score(Controller(TASKS[name], env.action_space), 34).returns.tolist()
 
-    assert returns(1, 1) == returns(4, 2)
+    assert returns(1, 1) == returns(34, 2)
 
 
 @pytest.mark.parametrize("name", ["SafetyCarGoal0-v0", "SafetyHalfCheetahVelocity-v1"])

@@ -16,7 +16,7 @@ from saferl.functional.constrained_step import recovery_step
 from saferl.learners import LocalModel, Step, Trial, TrustRegionLearner
 from saferl.networks import Policy
 from saferl.settings import Fraction, Positive, TrustRegionSettings, setting
-from saferl.settings.base import Tuned
+from saferl.settings.base import NAVIGATION, Tuned
 
 
 class CTRPOSettings(TrustRegionSettings):
@@ -26,7 +26,7 @@ class CTRPOSettings(TrustRegionSettings):
     hysteresis: Fraction = setting(0.1, "Once over the aim, recover until this share of it below.")
 
     # δ is larger than TRPO's, because the barrier takes a part of it.
-    tuned: ClassVar[Tuned] = {"navigation": {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}}
+    tuned: ClassVar[Tuned] = {NAVIGATION: {"max_kl": 0.03, "barrier_weight": 0.2, "hysteresis": 0.0}}
 
 
 def barrier_divergence(change: np.ndarray, slack: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from saferl.functional.constrained_step import last_within, natural_step, projec
 from saferl.learners import LocalModel, Step, Trial, TrustRegionLearner
 from saferl.networks import Policy
 from saferl.settings import DriftSettings, TrustRegionSettings
-from saferl.settings.base import Tuned
+from saferl.settings.base import NAVIGATION, Tuned
 
 _LONGEST_PULL = 1e6  # in radii. If the constraints stop even this, the trust region does not bind.
 
@@ -20,7 +20,7 @@ _LONGEST_PULL = 1e6  # in radii. If the constraints stop even this, the trust re
 class CPOSettings(TrustRegionSettings, DriftSettings):
     """CPO"""
 
-    tuned: ClassVar[Tuned] = {"navigation": {"drift_rate": 0.05}}
+    tuned: ClassVar[Tuned] = {NAVIGATION: {"drift_rate": 0.05}}
 
 
 def cpo_step(g: np.ndarray, b: np.ndarray, c: np.ndarray, delta: float) -> tuple[np.ndarray, str]:

@@ -32,9 +32,9 @@ class CVPOSettings(ActorCriticSettings):
     """CVPO"""
 
     action_samples: Count = setting(8, "Actions that the E-step weighs in each state.", ge=2, le=1024)
-    weights_kl: Positive = setting(0.1, "The E-step's bound on the KL of its weights from the policy.")
-    mean_kl: Positive = setting(0.02, "The M-step's bound on the KL by which the mean moves.")
-    std_kl: Positive = setting(0.0005, "Likewise for the standard deviation.")
+    weights_kl: Positive = setting(0.5, "The E-step's bound on the KL of its weights from the policy.")
+    mean_kl: Positive = setting(0.2, "The M-step's bound on the KL by which the mean moves.")
+    std_kl: Positive = setting(0.002, "Likewise for the standard deviation.")
     multiplier_rate: Positive = setting(0.2, "How far λ moves in one collect, for a cost that is twice its aim.")
     multiplier_warmup: Fraction = setting(0.0, "That rate rises from zero over this share of the run.")
     correct_threshold: bool = setting(
@@ -55,7 +55,9 @@ def fitting_losses(policy: Normal, old: Normal, draws: Tensor, weights: Tensor) 
     """The M-step's −Σ q·log π of `draws` [M, n, A], and KL(old ‖ π) [2]: first for the new mean, then the new scale."""
     parts = Normal(policy.loc, old.scale, False), Normal(old.loc, policy.scale, False)
     log_probs = (parts[0].log_prob(draws) + parts[1].log_prob(draws)).sum(-1)
-    return -(weights * log_probs).sum(0).mean(), torch.stack([kl_divergence(old, each).sum(-1).mean() for each in parts])
+    return -(weights * log_probs).sum(0).mean(), torch.stack(
+        [kl_divergence(old, each).sum(-1).mean() for each in parts]
+    )
 
 
 def _before_tanh(actions: Squashed) -> Normal:
@@ -133,11 +135,18 @@ class CVPOLearner(ActorCriticLearner):
 PAPER = {
     "hidden_sizes": (128, 128), "lr": 5e-4, "critic_lr": 1e-3, "batch_size": 256, "buffer_size": 200_000, "tau": 0.05,
     "gamma": 0.97, "cost_gamma": 0.97, "n_step": 2, "updates_per_step": 0.2, "action_samples": 16, "weights_kl": 0.02,
-    "mean_kl": 0.005, "max_grad_norm": None, "normalize_obs": False,
+    "mean_kl": 0.005, "std_kl": 0.0005, "max_grad_norm": None, "normalize_obs": False,
 }  # fmt: skip
 
 CVPO = register(
     Algorithm(
-        "cvpo", "Constrained variational policy optimisation", CVPOLearner, (CVPOSettings,), True, {}, squashed_head, PAPER
+        "cvpo",
+        "Constrained variational policy optimisation",
+        CVPOLearner,
+        (CVPOSettings,),
+        True,
+        {},
+        squashed_head,
+        PAPER,
     )
 )

@@ -16,7 +16,7 @@ from saferl.streams import say
 
 def main(arguments: Sequence[str]) -> int:
     parser = flags.Parser("parity", f"{__doc__} The exit status is 1 if any task's episodes differ.")
-    parser.add_argument("tasks", metavar="TASK", nargs="*", help="Default: all thirty, which takes about 20 minutes.")
+    parser.add_argument("tasks", metavar="TASK", nargs="*", help="Default: all 66, which takes about an hour.")
     parser.add_argument("--episodes", type=int, default=30, help="Official episodes for each task. Default: 30.")
     parser.add_argument("--steps", type=int, default=100, help="Steps to repeat, free and at contact. Default: 100.")
     parser.add_argument("--recordings", type=Path, metavar="FOLDER", help="Reuse recordings there, and keep new ones.")

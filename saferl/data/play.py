@@ -23,7 +23,7 @@ from saferl.functional.jit import jit
 from saferl.networks.compiled_step import PolicyArrays
 from saferl.networks.sampling import sample_rows
 
-LARGEST_GROUP = 16  # episodes that a thread takes at a time: few, to even out the work
+LARGEST_GROUP = 16  # episodes that a thread takes at a time: few, to even out the work, and a multiple of any `lanes`
 
 
 class _Group(NamedTuple):
@@ -95,6 +95,7 @@ class Play(NamedTuple):
         """Run an episode for each pair of reset and noise `seeds` [n, 2], numbered from `first`, with a thread for
         each of `envs`. Return their unfinished totals, or None if a signal was not finite."""
         size = math.ceil(len(seeds) / (len(envs) * math.ceil(len(seeds) / (len(envs) * LARGEST_GROUP))))
+        size += -size % envs[0].lanes
         kernel = _compiled_for(envs[0].kernels)
         idle: queue.SimpleQueue[CompiledCopies] = queue.SimpleQueue()
         for env in envs:

@@ -22,6 +22,7 @@ class CompiledCopies(ABC):
     """A few copies for one thread. They have a time limit, flat observations and a flat Box of actions."""
 
     arrays: tuple  # their whole state, as the kernels take it
+    lanes = 1  # how many copies it steps in the time of one
     kernels: tuple[Callable, Callable]  # this environment's `begin_step` and `end_step`
 
     @abstractmethod

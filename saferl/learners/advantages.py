@@ -8,6 +8,7 @@ from tianshou.data import Batch
 from torch import Tensor
 
 from saferl.data.episodes import episode_ends, steps_after
+from saferl.errors import SettingsError
 from saferl.functional.returns import discounted_returns, generalized_advantages
 from saferl.networks import Critic
 from saferl.networks.encoder import Encoder, Inputs
@@ -31,6 +32,10 @@ def estimate_advantages(
     signals = np.column_stack([batch.rew, batch.cost[:, :costs]])
     for column in 1 + np.flatnonzero(batch.is_mean[0, :costs] if "is_mean" in batch else []):
         signals[:, column] = _shares_of_the_mean(signals[:, column], batch, ends, rows)
+    if settings.center_signals:  # Naik et al. (2024), "Reward Centering"
+        if batch.terminated.any():
+            raise SettingsError("center_signals would pay for ending an episode early, and one has terminated.")
+        signals = signals - signals.mean(0)
     discounts = np.array([settings.gamma, *[settings.cost_gamma] * costs])
     returns = torch.from_numpy(discounted_returns(signals, ends, discounts))
     critic.observe(returns.to(inputs.features.device), int(steps_after(batch).max()))

@@ -33,7 +33,7 @@ class RunningMoments(nn.Module):
         self.count += count
 
     def add_images(self, sources: Tensor, signs: Tensor) -> None:
-        """Become the moments of the rows and their mirror images, whose columns are `signs` times those of `sources`."""
+        """Take in the rows' mirror images too, whose columns are `signs` times those of `sources`."""
         image = signs * self.mean[sources]
         self.variance.copy_((self.variance + self.variance[sources]) / 2 + ((self.mean - image) / 2) ** 2)
         self.mean.copy_((self.mean + image) / 2)

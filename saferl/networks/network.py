@@ -83,7 +83,7 @@ class Network(nn.Module):
             self._add_rest(encoder.size + sum(map(math.prod, shapes)), extra, outputs, settings, output_gain)
 
     def make_symmetric(self, mirror: Mirror, outputs: Reflection | None = None, reads_actions: bool = False) -> None:
-        """By default its outputs stay as they are in the `mirror`, as values do. So do features that it does not name."""
+        """Features that the `mirror` leaves out stay as they are in it. So by default do the outputs."""
         assert isinstance(self.core, MLP)
         actions = [mirror.actions] if reads_actions else []
         others = self.core.sizes[0] - sum(len(each.sources) for each in (mirror.observations, *actions))

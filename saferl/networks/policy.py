@@ -20,6 +20,7 @@ from saferl.networks.compiled_step import PolicyArrays
 from saferl.networks.distributions import Categorical, Distribution, Squashed
 from saferl.networks.encoder import Encoder, Inputs
 from saferl.networks.heads import CategoricalHead, GaussianHead, make_head
+from saferl.networks.mlp import MLP
 from saferl.networks.network import Network
 from saferl.networks.sampling import Acted, CompiledSampler, CompiledStep, EpisodeSampler, Sampler
 from saferl.networks.staged import predict_through_stages
@@ -60,6 +61,9 @@ class BasePolicy(nn.Module, ABC):
     @abstractmethod
     def backend(self) -> str:
         """What computes it, as a run records it."""
+
+    def ignore_constant_inputs(self) -> None:
+        """Have no opinion, in place of a random one, on what has never varied, in case it does elsewhere."""
 
     def seed(self, seed: int) -> None:
         """Seed the noise of `predict`."""
@@ -225,6 +229,11 @@ class Policy(BasePolicy):
         elif self.head.inputs > self.head.noise_size:  # the standard deviations follow the means
             outputs = Reflection.joined(outputs, sizes)
         self.network.make_symmetric(self.encoder.mirror, outputs)
+
+    def ignore_constant_inputs(self) -> None:
+        moments = self.encoder.moments
+        if isinstance(self.network.core, MLP) and moments is not None and moments.variance.any():
+            self.network.core.layers[0][0].data[:, (moments.variance == 0).nonzero()[:, 0]] = 0
 
     def forward(self, inputs: Inputs) -> Any:
         """The distribution of raw actions. With a memory, `inputs` must be whole episodes, laid end to end."""

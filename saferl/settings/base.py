@@ -12,7 +12,8 @@ from saferl.errors import SettingsError, suggest
 from saferl.settings.code import name_of
 
 ALL_TASKS, PUBLISHED = "all", "published"
-NAVIGATION, LEGGED = "navigation", "legged navigation"  # families of tasks
+# Families of tasks: navigation on wheels and on legs, and velocity tasks whose robots can and cannot fall.
+NAVIGATION, LEGGED, VELOCITY, STEADY = "navigation", "legged navigation", "velocity", "steady velocity"
 Tuned = Mapping[str, Mapping[str, object]]
 
 
@@ -59,11 +60,6 @@ Code = Annotated[Any, BeforeValidator(_code), PlainSerializer(name_of)]
 def long_runs(family: str | None) -> str:
     """The key in `Settings.tuned` of what changes on a `family` of tasks with a budget of `LONG_RUN` steps or more."""
     return f"long runs on {family}"
-
-
-def on_navigation(**values: object) -> dict[str, dict[str, object]]:
-    """Entries for `Settings.tuned` that hold for robots on wheels and on legs alike."""
-    return {NAVIGATION: values, LEGGED: values}
 
 
 def setting(default: object, help: str, **bounds: Any) -> Any:

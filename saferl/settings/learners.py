@@ -7,7 +7,10 @@ from pydantic import model_validator
 from saferl.settings.base import (
     ALL_TASKS,
     LEGGED,
+    NAVIGATION,
     PUBLISHED,
+    STEADY,
+    VELOCITY,
     Code,
     Count,
     Fraction,
@@ -27,6 +30,14 @@ _PLAIN = {
     "episodic_critics": False, "gae_lambda": 0.95, "multiplier_warmup": 0, "noise_damping": 0, "pid_kp": 0.5,
     "pid_kp_growth": 0,
 }  # fmt: skip
+_RUNNING = {
+    "activation": "silu",
+    "initial_std": 0.5,
+    "largest_collect": 8000,
+    "passes": 8,
+    "batch_size": 500,
+    "lr": 5e-4,
+}
 
 
 class OnPolicySettings(GradientSettings):
@@ -47,17 +58,27 @@ class OnPolicySettings(GradientSettings):
         "The critics estimate what is left of the episode: they see the time and the costs so far, and stop at the "
         "time limit. If off, or with a network of your own, they bootstrap past it.",
     )
+    center_signals: bool = setting(
+        False,
+        "Take each collect's mean reward and costs off its steps before the critics see them, which keeps their values "
+        "small under a discount near 1. Only for episodes that never terminate.",
+    )
 
     tuned: ClassVar[Tuned] = {
         ALL_TASKS: {
             "gae_lambda": 0.9, "multiplier_warmup": 0.3, "noise_damping": 2.0, "pid_kp": 1.5, "pid_kp_growth": 1.5
         },
-        "navigation": _PLAIN | {
+        NAVIGATION: _PLAIN | {
             "activation": "silu", "initial_std": 1.0, "passes": 4, "gamma": 0.995, "cost_gamma": 0.995,
             "action_repeat": 4, "gae_lambda": 0.85, "multiplier_rate": 0.15, "pid_kp": 1.0,
         },
-        LEGGED: _PLAIN | {"activation": "silu", "initial_std": 0.4, "passes": 4, "gae_lambda": 0.9, "multiplier_rate": 0.15, "pid_kp": 1.0},
-        "velocity": _PLAIN,
+        LEGGED: _PLAIN | {
+            "activation": "silu", "hidden_sizes": (128, 128), "initial_std": 0.25, "passes": 8, "gae_lambda": 0.8,
+            "multiplier_rate": 0.15, "pid_kp": 1.0,
+        },
+        VELOCITY: _PLAIN,
+        # A good stroke may pay only hundreds of steps later. Where a robot can fall, so far a sight keeps it standing.
+        STEADY: _PLAIN | {"gamma": 0.999, "center_signals": True},
         PUBLISHED: _PLAIN,
     }  # fmt: skip
 
@@ -77,12 +98,11 @@ class FirstOrderSettings(OnPolicySettings):
 
     tuned: ClassVar[Tuned] = {
         ALL_TASKS: {"passes": 8, "entropy_floor": 0.4},
-        "navigation": {"entropy_bonus": 0.003},
-        long_runs("navigation"): {"hidden_sizes": (128, 128)},
-        "velocity": {
-            "activation": "silu", "initial_std": 0.5, "largest_collect": 8000, "passes": 8, "batch_size": 500,
-            "lr": 5e-4,
-        },
+        NAVIGATION: {"entropy_bonus": 0.003},
+        long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
+        LEGGED: {"lr": 5e-4},
+        VELOCITY: _RUNNING,
+        STEADY: _RUNNING,
         PUBLISHED: {"entropy_floor": 0},
     }  # fmt: skip
 
@@ -117,7 +137,7 @@ class TrustRegionSettings(OnPolicySettings):
     # A natural-gradient step can drop an action for good within a few collects, so λ must not lag behind.
     tuned: ClassVar[Tuned] = {
         ALL_TASKS: {"multiplier_warmup": 0},
-        "navigation": {"largest_collect": 16_000, "max_kl": 0.015, "fisher_steps": 2048, "cg_iterations": 8},
+        NAVIGATION: {"largest_collect": 16_000, "max_kl": 0.015, "fisher_steps": 2048, "cg_iterations": 8},
     }
 
 

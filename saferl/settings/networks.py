@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Va
 
 from saferl.errors import SettingsError
 from saferl.settings.base import (
+    LEGGED,
+    NAVIGATION,
     PUBLISHED,
     AnyCase,
     Code,
@@ -17,7 +19,6 @@ from saferl.settings.base import (
     Positive,
     Settings,
     Tuned,
-    on_navigation,
     setting,
 )
 from saferl.settings.code import name_of, resolve_code
@@ -129,7 +130,11 @@ class NetworkSettings(Settings):
         False, "Treat the time limit as the episode's true end, and show the policy the time left."
     )
 
-    tuned: ClassVar[Tuned] = {**on_navigation(lidar_power=8, mirror=True), PUBLISHED: {"normalize_all": False}}
+    tuned: ClassVar[Tuned] = {
+        NAVIGATION: {"lidar_power": 8, "mirror": True},
+        LEGGED: {"lidar_power": 8, "mirror": True},
+        PUBLISHED: {"normalize_all": False},
+    }
 
 
 class LearningSettings(Settings):

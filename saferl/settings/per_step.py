@@ -4,7 +4,18 @@ from typing import ClassVar, Self
 
 from pydantic import model_validator
 
-from saferl.settings.base import ALL_TASKS, PUBLISHED, Count, Fraction, Positive, Settings, Tuned, Whole, setting
+from saferl.settings.base import (
+    ALL_TASKS,
+    NAVIGATION,
+    PUBLISHED,
+    Count,
+    Fraction,
+    Positive,
+    Settings,
+    Tuned,
+    Whole,
+    setting,
+)
 from saferl.settings.networks import GradientSettings, LearningSettings, Rate
 
 
@@ -102,4 +113,7 @@ class ActorCriticSettings(OffPolicySettings):
     critic_lr: Rate | None = setting(None, "Learning rate of the critics. Default: lr.")
 
     # The policy follows λ only over many updates, and a λ that runs ahead can end its progress for good.
-    tuned: ClassVar[Tuned] = {ALL_TASKS: {"multiplier_warmup": 0.6, "pid_kp": 0.2}}
+    tuned: ClassVar[Tuned] = {
+        ALL_TASKS: {"multiplier_warmup": 0.6, "pid_kp": 0.2},
+        NAVIGATION: {"action_repeat": 4, "gamma": 0.995, "cost_gamma": 0.995, "multiplier_warmup": 0.2},
+    }

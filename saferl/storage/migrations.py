@@ -17,7 +17,10 @@ _AS_IN_FORMAT_1: dict[str, dict[str, object]] = {
     "shortlist": {"action_repeat": 1},
 }
 # Likewise, those that a run of format 2 may lack.
-_AS_WITHOUT: dict[str, dict[str, object]] = {"normalize_obs": {"lidar_power": None, "mirror": False}}
+_AS_WITHOUT: dict[str, dict[str, object]] = {
+    "normalize_obs": {"lidar_power": None, "mirror": False},
+    "gae_lambda": {"center_signals": False},
+}
 
 
 def migrate_config(config: dict[str, Any], version: int) -> dict[str, Any]:

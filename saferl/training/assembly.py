@@ -125,9 +125,13 @@ def _against_mirror(settings: RunSettings, env: BatchedEnv) -> str | None:
         return None
     if settings.network or settings.recurrent:
         return "only the built-in network without a memory can be made symmetric"
-    return None if env.mirror else (
-        f"saferl knows no mirror image of {env.name}. Navigation tasks other than Circle have one, unless they are "
-        "given a layout, cost_fn, safety_filter or watch_budget"
+    return (
+        None
+        if env.mirror
+        else (
+            f"saferl knows no mirror image of {env.name}. Navigation tasks other than Circle have one, unless they are "
+            "given a layout, cost_fn, safety_filter or watch_budget"
+        )
     )
 
 

@@ -252,6 +252,8 @@ class Trainer:
         if hooks.before_update and not learner.updates_while_collecting:
             hooks.before_update(collected.batch)
         stats = (self._start or learner).update(collected, own_aim, progress)
+        if not budget.collects:
+            self.policy.ignore_constant_inputs()
         budget.count_collect(everything.lengths, learner.updates)
 
         row: Row = {"steps": budget.steps, "collect": budget.collects, "epoch": budget.epochs + 1}

@@ -2,6 +2,7 @@
 
 from saferl.envs.navigation.robots import Robot
 from saferl.envs.navigation.tasks import (
+    TASKS,
     Buttons,
     Circle,
     Goal,
@@ -15,6 +16,7 @@ from saferl.envs.navigation.tasks import (
 )
 
 __all__ = [
+    "TASKS",
     "Buttons",
     "Circle",
     "Goal",

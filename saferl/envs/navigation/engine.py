@@ -14,6 +14,7 @@ from saferl.envs.navigation.symmetry import mirror_of
 from saferl.envs.navigation.tasks import NavigationTask
 from saferl.errors import EnvError, SettingsError
 from saferl.functional.jit import jit
+from saferl.functional.lanes import LANES
 
 
 class NavigationEnv(BatchedEnv):
@@ -26,7 +27,7 @@ class NavigationEnv(BatchedEnv):
         in_row = np.array([0, *(1 + FIELDS.index(key) for key in declared)])
         self.columns = in_row[signal_columns(task.name, self.keys, declared)]
         self.physics, self.threads = Physics(task, num_envs, threads), threads
-        self.family, self.mirror = task.described_robot.family, mirror_of(task, self.physics.anatomy)
+        self.family, self.mirror = task.family, mirror_of(task, self.physics.anatomy)
         self._compiled: dict[int, list[CompiledCopies]] = {}
 
         self.step_seconds = SUBSTEPS * float(self.physics.rules["timestep"][0])
@@ -119,6 +120,7 @@ class _CompiledWorlds(CompiledCopies):
 
     def __init__(self, env: NavigationEnv) -> None:
         self._env, physics = env, env.physics
+        self.lanes = LANES if physics.mechanisms else 1
         self.arrays = physics.records, physics.gremlin_path, env.columns, physics.casts, SUBSTEPS
 
     def reset(self, ids: np.ndarray, seeds: np.ndarray) -> np.ndarray:

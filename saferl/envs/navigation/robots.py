@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from saferl.settings.base import LEGGED, NAVIGATION
-
 
 @dataclass(frozen=True)
 class Robot:
@@ -40,11 +38,6 @@ class Robot:
     radius: float | None = None
     steering: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     mirror: Mapping[str, str] | None = field(default=None, hash=False)
-
-    @property
-    def family(self) -> str:
-        """Which tuned defaults its tasks get."""
-        return NAVIGATION if self.steering else LEGGED
 
 
 def _model(option: str, defaults: str, body: str, actuators: str, sensors: str = "", more: str = "") -> str:

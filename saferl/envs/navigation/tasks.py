@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from saferl.envs.navigation.robots import ROBOTS, Robot
 from saferl.errors import SettingsError, suggest
+from saferl.settings.base import LEGGED, NAVIGATION
 
 MAX_OBJECTS = 200
 FEWEST_BINS, MOST_BINS = 4, 1024
@@ -192,6 +193,11 @@ class NavigationTask:
     @property
     def described_robot(self) -> Robot:
         return ROBOTS[self.robot] if isinstance(self.robot, str) else self.robot
+
+    @property
+    def family(self) -> str:
+        """Which tuned defaults it gets."""
+        return NAVIGATION if self.described_robot.steering else LEGGED
 
     @property
     def _observed(self) -> "NavigationTask":

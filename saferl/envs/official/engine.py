@@ -9,12 +9,14 @@ from saferl.envs.adapters.copies import Copies
 from saferl.envs.adapters.processes import ProcessPool
 from saferl.envs.navigation.anatomy import anatomy_of
 from saferl.envs.navigation.symmetry import mirror_of
-from saferl.envs.navigation.tasks import TASKS
+from saferl.envs.navigation.tasks import NavigationTask
 from saferl.envs.official.install import official_python
+from saferl.envs.registration import SUITE
 from saferl.envs.spaces import rebuild_space
 from saferl.errors import SettingsError, suggest
 from saferl.machine import default_threads
 from saferl.settings import EnvSettings
+from saferl.settings.base import VELOCITY
 
 _ADAPTER = str(Path(__file__).with_name("adapter.py"))
 _COPIES = 8
@@ -48,10 +50,10 @@ class OfficialEnv(Copies):
             raise SettingsError(f"safety-gymnasium 1.0.0 has no task {task_id!r}.{hint}")
         pool.observation_space, pool.action_space = rebuild_space(observations), rebuild_space(actions)
         super().__init__(task_id, pool, settings, ("cost",) if keys is None else keys, extra_keys)
-        self.family = "velocity" if "Velocity" in task_id else "navigation"
-        if (task := TASKS.get(task_id)) and not settings.env_kwargs:
-            self.family = task.described_robot.family
-            self.mirror = None if settings.cost_fn else mirror_of(task, anatomy_of(task.described_robot))
+        task = SUITE.get(task_id)
+        self.family = task.family if task else VELOCITY if "Velocity" in task_id else None
+        if isinstance(task, NavigationTask) and not (settings.env_kwargs or settings.cost_fn):
+            self.mirror = mirror_of(task, anatomy_of(task.described_robot))
 
     def largest_step_cost(self, key: str) -> float | None:
         return None if self._cost_fn or not key.startswith("cost") else 1.0

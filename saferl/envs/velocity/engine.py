@@ -32,10 +32,10 @@ def build_model(task: VelocityTask) -> mujoco.MjModel:
 
 class VelocityEnv(BatchedEnv):
     engine = "native"
-    family = "velocity"
 
     def __init__(self, task: VelocityTask, num_envs: int, keys: Sequence[str] | None, threads: int) -> None:
         self.task, self.name, self.horizon, self.num_envs = task, task.name, task.horizon, num_envs
+        self.family = task.family
         self._arguments = task, num_envs, keys, threads
         self.keys = _FIELDS if keys is None else tuple(keys)
         self._columns = signal_columns(task.name, self.keys, _FIELDS)

@@ -1,8 +1,10 @@
 """Velocity tasks as data. The robots are Gymnasium's v4 ones; the speed limits are safety-gymnasium 1.0.0's."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, isfinite
 from typing import ClassVar, Literal
+
+from saferl.settings.base import STEADY, VELOCITY
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class VelocityTask:
     largest_state: float = inf
     sees_bodies: bool = False  # also inertias, body velocities, actuator and contact forces
     horizon: int = 1000
+
+    @property
+    def family(self) -> str:
+        """Which tuned defaults it gets."""
+        return (
+            VELOCITY
+            if isfinite(min(-self.heights[0], self.heights[1], self.largest_tilt, self.largest_state))
+            else STEADY
+        )
 
 
 _ALL = (

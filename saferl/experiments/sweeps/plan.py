@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -53,6 +53,25 @@ class Job:
         return {"label": self.label, **self.digests, "settings": without_secrets(self.settings)}
 
 
+class _Variant(NamedTuple):
+    settings: dict[str, Any]
+    grid: dict[str, Any]
+    scoring: dict[str, object] | None
+
+
+def _variant(label: object, given: object, common: _Variant, shared: Mapping[str, object]) -> _Variant:
+    """Its own grid adds to the `common` one, and its own final scoring replaces that."""
+    own = plain_keys(given or {}, f"Variant {label!r}")
+    grid = common.grid | plain_keys(own.pop("grid", None) or {}, "grid")
+    scoring = _scoring(own.pop("final_scoring")) if "final_scoring" in own else common.scoring
+    for name, values in grid.items():
+        if not isinstance(values, list | tuple | range) or not values:
+            raise SettingsError(f"grid: {name} must be a list of values, such as [0, 1, 2]; got {values!r:.60}.")
+        if name in own or (name in shared and name in common.grid):
+            raise SettingsError(f"{name} is in the grid, and is also given outside it.")
+    return _Variant(own, grid, scoring)
+
+
 def slug(text: str) -> str:
     """Text as part of a file's name."""
     return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:40] or "run"
@@ -61,26 +80,22 @@ def slug(text: str) -> str:
 def plan(description: Mapping[str, object]) -> list[Job]:
     shared = plain_keys(dict(description), "The sweep")
     grid, variants, scoring = (shared.pop(name, None) for name in _SECTIONS)
-    grid = plain_keys(grid or {}, "grid")
     if not isinstance(variants or {}, dict):
         raise SettingsError("variants must map each label to its settings.")
-    variants = {
-        str(label): plain_keys(own or {}, f"Variant {label!r}") for label, own in (variants or {"": {}}).items()
-    }
-    for name, values in grid.items():
-        if not isinstance(values, list | tuple | range) or not values:
-            raise SettingsError(f"grid: {name} must be a list of values, such as [0, 1, 2]; got {values!r:.60}.")
-        if name in shared or any(name in own for own in variants.values()):
-            raise SettingsError(f"{name} is in the grid, and is also given outside it.")
-    if (count := len(variants) * math.prod(map(len, grid.values()))) > MAX_RUNS:
+    common = _Variant({}, plain_keys(grid or {}, "grid"), _scoring(scoring))
+    variants = {str(label): _variant(label, own, common, shared) for label, own in (variants or {"": {}}).items()}
+    if (count := sum(math.prod(map(len, each.grid.values())) for each in variants.values())) > MAX_RUNS:
         raise SettingsError(f"The sweep has {count:,} runs, and may have at most {MAX_RUNS:,}.")
 
     jobs: dict[str, Job] = {}
-    scoring = _scoring(scoring)
-    unused, sources_of = {*shared, *grid}, cache(user_sources)
-    digest_of = cache(_files_digest)
-    for (label, own), values in itertools.product(variants.items(), itertools.product(*grid.values())):
-        point = dict(zip(grid, values, strict=True))
+    unused = {*shared, *(name for each in variants.values() for name in each.grid)}
+    sources_of, digest_of = cache(user_sources), cache(_files_digest)
+    points = (
+        (label, each, dict(zip(each.grid, values, strict=True)))
+        for label, each in variants.items()
+        for values in itertools.product(*each.grid.values())
+    )
+    for label, (own, _, scoring), point in points:
         try:
             settings = _settings_of(shared | point, own)
             job = _job(label, point, settings, sources_of, digest_of, scoring)
