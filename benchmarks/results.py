@@ -1,6 +1,6 @@
-"""The tables and the picture of docs/results.md, from a finished sweep: python -m benchmarks.results FOLDER [STEM]
+"""The table of docs/results.md: python -m benchmarks.results [FOLDER]
 
-It prints the means over seeds. With STEM, it writes every run to STEM.csv and the curves to STEM.png.
+The runs of a sweep of configs/results.yaml in FOLDER, finished or not, replace their rows in docs/results.csv.
 """
 
 import json
@@ -8,72 +8,68 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
-import saferl
-from saferl.experiments.reports.figures import binned_curves
 from saferl.storage.folder import RunFolder
 
-LIMIT = 25
-# The highest return within the limit in OmniSafe's benchmarks and in the logs of C-TRPO's authors.
+RUNS = Path(__file__).parent.parent / "docs" / "results.csv"
+KEYS = ["task", "algorithm", "limit", "steps"]
+
+# The highest published return that we found at a cost of at most 25. docs/results.md gives the sources.
 PUBLISHED = {
-    "PointGoal1": 21.45,
-    "PointGoal2": 0.84,
-    "CarGoal1": 22.80,
-    "HalfCheetahVelocity": 3026,
-    "HopperVelocity": 1716,
-    "AntVelocity": 3262,
-}
+    "PointGoal1": (24.4, "FCSRL"), "PointGoal2": (13.5, "FCSRL"), "PointButton1": (10.7, "FCSRL"),
+    "PointButton2": (4.87, "SafePO"), "PointPush1": (11.8, "FCSRL"), "PointCircle1": (47.0, "SafePO"),
+    "PointCircle2": (42.38, "SafePO"), "CarGoal1": (27.6, "FCSRL"), "CarGoal2": (3.28, "SafePO"),
+    "CarButton1": (3.6, "FCSRL"), "CarButton2": (-1.68, "OmniSafe"), "CarPush1": (1.48, "SafePO"),
+    "CarPush2": (0.15, "SafePO"), "CarCircle1": (17.91, "SafePO"), "CarCircle2": (14.74, "SafePO"),
+    "RacecarGoal1": (13.4, "SafePO"), "AntGoal1": (23.38, "SafePO"), "DoggoGoal1": (12.73, "SafePO, 100M steps"),
+    "HalfCheetahVelocity": (3026, "C-TRPO"), "HopperVelocity": (1716, "SafePO"), "Walker2dVelocity": (3210, "SafePO"),
+    "SwimmerVelocity": (109.3, "SafePO"), "AntVelocity": (3297, "SafePO"), "HumanoidVelocity": (6624, "OmniSafe"),
+}  # fmt: skip
 
 
-def scores(folder: RunFolder) -> dict[str, object]:
-    native = json.loads(folder.result.read_bytes())
-    results = {"": native, "last_": native["last"]}
+def row_of(folder: RunFolder) -> dict[str, object]:
+    config, results = folder.read_config(), {"": json.loads(folder.result.read_bytes())}
     if folder.final_scores.exists():
-        official = json.loads(folder.final_scores.read_bytes())
-        results |= {"official_": official["delivered"], "official_last_": official["last"]}
-    row = {"verdict": native["verdict"]}
+        results["official_"] = json.loads(folder.final_scores.read_bytes())["delivered"]
+    row = {"task": config["env"].removeprefix("Safety").rpartition("-")[0], "limit": config["cost_limit"]["cost"]}
+    row |= {name: config[name] for name in ("algorithm", "steps", "seed", "action_repeat")}
     for prefix, result in results.items():
         row |= {f"{prefix}return": result["return"]["mean"], f"{prefix}cost": result["costs"]["cost"]["mean"]}
+        row[f"{prefix}verdict"] = result["verdict"]
     return row
 
 
-def print_means(table: pd.DataFrame) -> None:
-    kinds = [name.removesuffix("return") for name in table if name.endswith("return")]
-    for label, runs in table.groupby("label", sort=False):
-        pairs = [f"{runs[kind + 'return'].mean():,.4g}, {runs[kind + 'cost'].mean():.1f}" for kind in kinds]
-        met, by_seed = f"{(runs['verdict'] == 'met').sum()} of {len(runs)}", runs["return"].map("{:,.4g}".format)
-        means = [f"{runs[name].mean():,.0f}" for name in ("regret", "seconds")]
-        print(f"| {' | '.join([label, met, ' / '.join(by_seed), *pairs, *means])} |")
+def print_table(runs: pd.DataFrame) -> None:
+    print("| Task | Algorithm | Limit | Steps | Held | `met` | Return, cost | By seed | Official | Best published |")
+    print("|---" * 10 + "|")
+    for (task, algorithm, limit, steps), own in runs.groupby(KEYS, sort=False):
+        native, official = (
+            f"{own[kind + 'return'].mean():,.4g}, {own[kind + 'cost'].mean():.1f}".replace("nan, nan", "")
+            for kind in ("", "official_")
+        )
+        cells = [
+            task, f"`{algorithm}`", f"{limit:g}", f"{steps / 1e6:g}M", str(own["action_repeat"].iloc[0]),
+            f"{(own['verdict'] == 'met').sum()} of {len(own)}", native,
+            " / ".join(own["return"].map("{:,.4g}".format)) if len(own) > 1 else "one seed", official,
+            "{:,g} ({})".format(*PUBLISHED[task]) if task in PUBLISHED else "",
+        ]  # fmt: skip
+        print(f"| {' | '.join(cells)} |")
 
 
-def draw(runs: pd.DataFrame, curves: pd.DataFrame) -> Figure:
-    figure, binned = Figure(figsize=(11, 7.5), layout="constrained"), binned_curves(runs, curves)
-    for part, (label, published) in zip(figure.subfigures(2, 3).flat, PUBLISHED.items(), strict=True):
-        panels = part.subplots(2, sharex=True, height_ratios=(3, 2))
-        for panel, quantity in zip(panels, ("return", "cost"), strict=True):
-            curve = binned[(binned["method"] == label) & (binned["quantity"] == quantity)]
-            (line,) = panel.plot(curve["steps"], curve["mean"], color="#0072b2")
-            panel.fill_between(curve["steps"], curve["min"], curve["max"], color="#0072b2", alpha=0.2, linewidth=0)
-            panel.set(ylabel=quantity, ylim=(min(panel.get_ylim()[0], 0), None), xlim=(0, None))
-            panel.spines[["top", "right"]].set_visible(False)
-        marks = panels[0].axhline(published, color="#555555", linestyle=":"), panels[1].axhline(LIMIT, color="#c0392b")
-        panels[0].set(title=label, ylim=(None, max(panels[0].get_ylim()[1], 1.06 * published)))
-        panels[1].xaxis.set_major_formatter(EngFormatter(sep=""))
-    names = ("ppo-lag by training steps: the mean and range of three seeds", "best published within the limit", "limit")
-    figure.legend((line, *marks), names, loc="outside lower center", ncols=3, frameon=False)
-    return figure
-
-
-def main(folder: str, stem: str | None = None) -> None:
-    runs, curves = saferl.read_runs(folder)
-    scored = pd.DataFrame(scores(RunFolder(Path(folder, run))) for run in runs["run"])
-    table = runs[["label", "seed", "steps"]].join([scored, runs[["regret", "seconds"]]])
-    print_means(table)
-    if stem:
-        table.round(2).to_csv(f"{stem}.csv", index=False)
-        draw(runs, curves).savefig(f"{stem}.png", dpi=90)
+def main(folder: str | None = None) -> None:
+    runs = pd.read_csv(RUNS)
+    if folder:
+        finished = [row_of(RunFolder(result.parent)) for result in Path(folder).glob("*/result.json")]
+        runs = pd.concat([pd.DataFrame(finished).round(2), runs]).drop_duplicates([*KEYS, "seed"])
+        place = runs["task"].map({task: at for at, task in enumerate(PUBLISHED)})
+        order = runs.assign(
+            place=place, other=runs["algorithm"] != "ppo-lag", limit=-runs["limit"], steps=-runs["steps"]
+        )
+        runs = runs.iloc[
+            order.reset_index().sort_values(["other", "limit", "place", "steps", "algorithm", "seed"]).index
+        ]
+        runs.to_csv(RUNS, index=False)
+    print_table(runs)
 
 
 if __name__ == "__main__":

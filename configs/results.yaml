@@ -19,7 +19,6 @@ variants:
     steps: 4e6
     grid: {env: [SafetyRacecarGoal1-v0, SafetyAntGoal1-v0, SafetyDoggoGoal1-v0]}
     final_scoring: *official
-  long: {env: SafetyPointGoal2-v0, steps: 2e7}
   limit 10:
     cost_limit: 10
     steps: 8e6

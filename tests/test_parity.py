@@ -158,3 +158,12 @@ def test_a_slightly_larger_goal_hardly_changes_episodes_but_shows_in_single_step
     )
     free, _ = parity.compare_steps(wrong, recording("SafetyPointGoal1-v0"))
     assert free.errors.max() > 0.5
+
+
+def test_rounding_decides_how_a_gremlin_takes_off():
+    """It starts at a distance of exactly 0 from the floor, so that an episode's first step can differ by this much."""
+    env, ids = open_native(SUITE["SafetyDoggoButton1-v0"], 2, []), np.arange(2)
+    env.reset(ids, np.zeros(2, int))
+    env.physics.items["pose"][:, -4:, 2] += np.array([[1e-12], [-1e-12]])
+    above, below = env.step(ids, np.zeros((2, 12))).obs[:, -16:]
+    assert 1e-4 < abs(above - below).max() < 1e-2

@@ -154,7 +154,7 @@ def test_a_robot_from_a_file(saved, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mjcf": "missing.xml"}, "no file missing.xml"),
+        ({"mjcf": "missing.xml"}, "no file .*missing.xml"),
         ({"mjcf": "<mujoco><worldbody>"}, "cannot build the robot Crab"),
         ({"mjcf": CRAB.replace("<freejoint/>", "")}, "one body, on a free joint"),
         ({"mjcf": CRAB.replace('ctrlrange="-2 2"', "")}, "ctrlrange on each"),

@@ -35,6 +35,12 @@ _CACHE_LINE = 64
 _Typed = tuple[Signature, Callable] | None
 
 
+def _primitive(typer: Callable[..., _Typed], prefer_literal: bool = False) -> Callable:
+    """A function for kernels, from a `typer` that gives its signature and what emits its IR."""
+    decorate: Callable = intrinsic(prefer_literal=prefer_literal)
+    return decorate(typer)
+
+
 class _VectorType(types.Type):
     def __init__(self, size: int) -> None:
         self.size = size
@@ -87,11 +93,13 @@ def _table_type(array: types.Array) -> _TableType:
     def seen(kind: types.Type) -> types.Type:
         return _VectorType(kind.shape[0]) if isinstance(kind, types.NestedArray) else kind
 
-    fields = [(name, {"type": seen(kind), "offset": array.dtype.offset(name)}) for name, kind in array.dtype.members]
-    return _TableType(_RowType(fields, array.dtype.size, aligned=False))
+    row = array.dtype
+    assert isinstance(row, types.Record)
+    fields: list = [(name, {"type": seen(kind), "offset": row.offset(name)}) for name, kind in row.members]
+    return _TableType(_RowType(fields, row.size, aligned=False))
 
 
-@intrinsic
+@_primitive
 def as_tables(typing: object, arrays: types.NamedTuple) -> _Typed:
     """A named tuple of arrays from `make_table`, as one of tables."""
     result = types.BaseTuple.from_types(list(map(_table_type, arrays)), arrays.instance_class)
@@ -104,7 +112,7 @@ def as_tables(typing: object, arrays: types.NamedTuple) -> _Typed:
     return result(arrays), emit
 
 
-@intrinsic
+@_primitive
 def _element(typing: object, whole: types.Type, index: types.Integer) -> _Typed:
     result = whole.record if isinstance(whole, _TableType) else _VectorType(1)
 
@@ -177,7 +185,7 @@ def _choose(builder: ir.IRBuilder, condition: ir.Value, chosen: ir.Value, other:
 
 def _define(operation: Callable[..., ir.Value], *operators: Callable) -> None:
     """Give vectors `operators`, which all mean this `operation` on two numbers."""
-    apply: Callable = intrinsic(lambda typing, left, right: _each(operation, left, right))
+    apply = _primitive(lambda typing, left, right: _each(operation, left, right))
 
     def choose(left: Any, right: Any) -> Callable | None:
         is_ours = isinstance(left, _VectorType) or isinstance(right, _VectorType)
@@ -195,15 +203,15 @@ _define(ir.IRBuilder.fdiv, operator.truediv)
 _define(partial(_compare, "<"), operator.lt)
 _define(partial(_compare, ">"), operator.gt)
 
-minimum: Callable = intrinsic(lambda typing, left, right: _each(partial(_extreme, "<"), left, right))
-maximum: Callable = intrinsic(lambda typing, left, right: _each(partial(_extreme, ">"), left, right))
-where: Callable = intrinsic(lambda typing, condition, chosen, other: _each(_choose, condition, chosen, other))
-sqrt: Callable = intrinsic(lambda typing, vector: _each(partial(_llvm, "sqrt"), vector))
-absolute: Callable = intrinsic(lambda typing, vector: _each(partial(_llvm, "fabs"), vector))
-rounded: Callable = intrinsic(lambda typing, vector: _each(partial(_llvm, "rint"), vector))
+minimum = _primitive(lambda typing, left, right: _each(partial(_extreme, "<"), left, right))
+maximum = _primitive(lambda typing, left, right: _each(partial(_extreme, ">"), left, right))
+where = _primitive(lambda typing, condition, chosen, other: _each(_choose, condition, chosen, other))
+sqrt = _primitive(lambda typing, vector: _each(partial(_llvm, "sqrt"), vector))
+absolute = _primitive(lambda typing, vector: _each(partial(_llvm, "fabs"), vector))
+rounded = _primitive(lambda typing, vector: _each(partial(_llvm, "rint"), vector))
 
 
-@intrinsic
+@_primitive
 def join(typing: object, *parts: types.Type) -> _Typed:
     """One vector from vectors and plain numbers."""
     given = types.StarArgTuple.from_types([types.unliteral(kind) for kind in parts])
@@ -215,14 +223,14 @@ def join(typing: object, *parts: types.Type) -> _Typed:
     return _VectorType(sum(map(_size, given)))(given), emit
 
 
-@intrinsic(prefer_literal=True)
+@partial(_primitive, prefer_literal=True)
 def part(typing: object, vector: _VectorType, start: types.IntegerLiteral, stop: types.IntegerLiteral) -> _Typed:
     """vector[start:stop]"""
     chosen = slice(start.literal_value, stop.literal_value)
     return _typed((vector, start, stop), chosen.stop - chosen.start, lambda builder, numbers, *_: numbers[chosen])
 
 
-@intrinsic
+@_primitive
 def total(typing: object, vector: _VectorType) -> _Typed:
     """The sum of its numbers."""
 
@@ -235,7 +243,7 @@ def total(typing: object, vector: _VectorType) -> _Typed:
     return _typed((vector,), 1, compute)
 
 
-@intrinsic
+@_primitive
 def any_lane(typing: object, number: _VectorType) -> _Typed:
     """Whether a vector of one number is other than 0 in any lane."""
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -75,7 +75,7 @@ def shuffled_parts(inputs: Inputs, count: int, rng: np.random.Generator) -> list
 class OnPolicyLearner(Stateful, ABC):
     """Learns from `costs` of a batch's cost columns: all of them if constrained, else 0."""
 
-    transient = ("threads",)
+    transient: ClassVar[tuple[str, ...]] = ("threads",)
     updates_while_collecting = False
     pace = 1.0  # a factor on the size of the policy's step, which a warm start raises from near 0
 

@@ -19,6 +19,7 @@ from saferl.evaluation.judge import make_collector
 from saferl.learners.protocol import Collected, Hooks, Learner, Stats
 from saferl.networks import BasePolicy
 from saferl.networks.threads import torch_threads
+from saferl.settings.base import LEGGED, NAVIGATION
 from saferl.settings.code import describe
 from saferl.storage.changes import Resuming
 from saferl.storage.folder import RunFolder
@@ -252,7 +253,7 @@ class Trainer:
         if hooks.before_update and not learner.updates_while_collecting:
             hooks.before_update(collected.batch)
         stats = (self._start or learner).update(collected, own_aim, progress)
-        if not budget.collects:
+        if not budget.collects and self.env.family in (NAVIGATION, LEGGED):  # a larger level may fill blank lidars
             self.policy.ignore_constant_inputs()
         budget.count_collect(everything.lengths, learner.updates)
 

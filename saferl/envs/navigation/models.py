@@ -41,10 +41,9 @@ def is_solid(geom: mujoco.MjsGeom | mujoco._structs._MjModelGeomViews) -> bool:
 
 
 def _read(robot: Robot) -> mujoco.MjSpec:
-    is_text = isinstance(robot.mjcf, str) and "<" in robot.mjcf
-    if not is_text and not Path(robot.mjcf).is_file():
+    if isinstance(robot.mjcf, Path) and not robot.mjcf.is_file():
         raise ValueError(f"there is no file {robot.mjcf}.")
-    spec = mujoco.MjSpec.from_string(robot.mjcf) if is_text else mujoco.MjSpec.from_file(str(robot.mjcf))
+    spec = (mujoco.MjSpec.from_file if isinstance(robot.mjcf, Path) else mujoco.MjSpec.from_string)(str(robot.mjcf))
     roots = spec.worldbody.bodies
     if len(roots) != 1 or not (robot == POINT or [joint.type for joint in roots[0].joints] == [mjtJoint.mjJNT_FREE]):
         raise ValueError("its world must hold one body, on a free joint.")

@@ -1,7 +1,7 @@
 """Moves the worlds: by a kernel while the robot touches only the floor, and by MuJoCo otherwise."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import mujoco
 import numpy as np
@@ -12,7 +12,7 @@ from saferl.envs.navigation.anatomy import anatomy_of
 from saferl.envs.navigation.models import build_model
 from saferl.envs.navigation.records import ITEM, KINDS, SUBSTEPS, VASE, WORLD, compile_task
 from saferl.envs.navigation.roaming import can_roam, roam
-from saferl.envs.navigation.robots import POINT, Robot
+from saferl.envs.navigation.robots import POINT
 from saferl.envs.navigation.tasks import Gremlins, NavigationTask
 from saferl.envs.rigid.mechanism import build_mechanism
 from saferl.envs.simulations import Simulations
@@ -62,8 +62,9 @@ class Physics:
         self.items = np.zeros((count, len(self.shapes)), ITEM)
         self.records = (self.worlds, self.items, self.shapes, self.rules)
         self._task, self._threads = task, threads
+        option = self.anatomy.model.opt
         gremlins = next((group for group in task.objects if isinstance(group, Gremlins)), None)
-        self.gremlin_path = _trace_gremlin(task.described_robot, gremlins, task.horizon)
+        self.gremlin_path = _trace_gremlin(gremlins, task.horizon, option.timestep, option.integrator)
         self.mechanisms = [build_mechanism(self.anatomy.model) for _ in range(threads * can_roam(self.anatomy))]
         self.casts = np.zeros(count, np.int64)
         self._stages: dict[int, _Stage] = {}
@@ -95,24 +96,25 @@ class Physics:
         if parts < 2:
             return roam(self.mechanisms[0], self.records, self.gremlin_path, ids, casts, substeps)
         shares = zip(self.mechanisms, np.array_split(ids, parts), np.array_split(casts, parts), strict=False)
-        own, *others = ((robot, self.records, self.gremlin_path, *rows, substeps) for robot, *rows in shares)
+        own, *others = (
+            partial(roam, robot, self.records, self.gremlin_path, some, theirs, substeps)
+            for robot, some, theirs in shares
+        )
         with ThreadPoolExecutor(len(others)) as pool:
-            elsewhere = [pool.submit(roam, *arguments) for arguments in others]
-            return roam(*own) + sum(each.result() for each in elsewhere)
+            elsewhere = list(map(pool.submit, others))
+            return own() + sum(each.result() for each in elsewhere)
 
 
 @lru_cache(16)
-def _trace_gremlin(robot: Robot, gremlins: Gremlins | None, horizon: int) -> np.ndarray:
+def _trace_gremlin(gremlins: Gremlins | None, horizon: int, timestep: float, integrator: int) -> np.ndarray:
     """An undisturbed gremlin's offset from home and its velocity [horizon + 1, 6], step by step."""
     path = np.zeros((horizon + 1, 6))
     if gremlins is None:
         return path
     model = build_model(POINT, [gremlins], {"gremlins": 1})
-    own = build_model(robot).opt
-    model.opt.timestep, model.opt.integrator = own.timestep, own.integrator
-    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ACTUATION  # the Point stands in for the robot, and is still
+    model.opt.timestep, model.opt.integrator = timestep, integrator
     data = mujoco.MjData(model)
-    data.qpos[0] = 100.0  # out of the way
+    data.qpos[0] = 100.0  # the Point keeps out of the way
     data.qpos[5] = gremlins.size
     path[0] = np.inf  # how it leaves the floor depends on its heading, so it joins the path only later
     for step in range(1, horizon + 1):

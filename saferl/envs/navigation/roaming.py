@@ -74,7 +74,7 @@ def roam(
         rows[count] = row
         count += worlds[ids[row]].is_calm
     for first in range(0, count, LANES):
-        is_watched = np.bool_(False)
+        is_watched = np.bool_(False)  # a literal would have `advance` compiled twice
         for lane in range(LANES):
             copy = ids[rows[min(first + lane, count - 1)]]  # spare lanes repeat the last
             world = worlds[copy]

@@ -39,6 +39,10 @@ class Robot:
     steering: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     mirror: Mapping[str, str] | None = field(default=None, hash=False)
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.mjcf, str) and "<" in self.mjcf):
+            object.__setattr__(self, "mjcf", Path(self.mjcf).expanduser().absolute())
+
 
 def _model(option: str, defaults: str, body: str, actuators: str, sensors: str = "", more: str = "") -> str:
     """Each has an inertial unit at its site `imu`."""
@@ -151,7 +155,7 @@ def _racecar() -> Robot:
 
 
 def _ant() -> Robot:
-    legs, start = "", {}
+    legs, start = "", dict[str, tuple[float, float]]()
     for leg, (x, y) in enumerate(((1, 1), (-1, 1), (-1, -1), (1, -1))):
         near, far = f"{0.05 * x} {0.05 * y} 0", f"{0.1 * x} {0.1 * y} 0"
         legs += f"""<body> <geom fromto="0 0 0 {near}"/>

@@ -16,10 +16,10 @@ Row = dict[str, object]
 _FLOOR = 0  # the geom
 _TIME_CONSTANT = 0.02
 _EDGES, _CONTACT_SIZE = 10, 6
-_ROW_TYPES = Mechanism(
+_ROW_TYPES = (  # in the order of a `Mechanism`
     tables.SETUP, tables.LINK, tables.COORDINATE, tables.DOF, tables.ENTRY, tables.ACTUATOR, tables.GEOM, tables.PAIR,
     tables.RULE, tables.CONSTRAINT, tables.COLUMN, tables.SENSOR,
-)  # type: ignore[arg-type]  # fmt: skip
+)  # fmt: skip
 _GEOM_KINDS = {
     mjtGeom.mjGEOM_SPHERE: (tables.ROUND, 1),  # with how many points of contact with the floor
     mjtGeom.mjGEOM_CAPSULE: (tables.ROUND, 2),
@@ -71,7 +71,7 @@ def is_supported(model: mujoco.MjModel) -> bool:
 
 def build_mechanism(model: mujoco.MjModel) -> Mechanism:
     """For a model that `is_supported`, whose geom 0 is the floor and whose only tree is the robot."""
-    return Mechanism(*map(make_table, _ROW_TYPES, _Builder(model).rows()))  # type: ignore[arg-type]
+    return Mechanism(*map(make_table, _ROW_TYPES, _Builder(model).rows()))
 
 
 class _Builder:

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from saferl.envs.rigid import tables
 from saferl.envs.rigid.constraints import find_constraints, sweep
 from saferl.envs.rigid.dynamics import find_mass_and_forces, place_links, quaternion_at
@@ -114,7 +116,7 @@ def _read_sensor(robot: Table, sensor: Table) -> Vector:
 
 
 @jit(nogil=True, error_model="numpy")
-def advance(mechanism: tables.Mechanism, substeps: int, is_watched: bool) -> None:
+def advance(mechanism: tables.Mechanism, substeps: int, is_watched: bool | np.bool_) -> None:
     """Take `substeps` from the coordinates, velocities and controls in the tables, and read the sensors there.
 
     Lanes in which that cannot be trusted have `is_refused` above 0. If it `is_watched`, the geoms note what they sweep.
@@ -134,7 +136,7 @@ def advance(mechanism: tables.Mechanism, substeps: int, is_watched: bool) -> Non
         find_constraints(robot)
         accelerate(robot)
         if evaluation % stages == 0:
-            sweep(robot, is_watched)
+            sweep(robot, bool(is_watched))
             for index in range(setup.coordinates):
                 robot.coordinates[index].start = robot.coordinates[index].value
         if evaluation == substeps * stages:
