@@ -17,8 +17,9 @@ variants:
   car transfer: {env: SafetyCarGoal1-v0, final_scoring: *official}
   other transfer:
     steps: 4e6
-    grid: {env: [SafetyRacecarGoal1-v0, SafetyAntGoal1-v0, SafetyDoggoGoal1-v0]}
+    grid: {env: [SafetyRacecarGoal1-v0, SafetyDoggoGoal1-v0]}
     final_scoring: *official
+  ant transfer: {env: SafetyAntGoal1-v0, steps: 4e6, seed: 1, final_scoring: *official}  # seed 0 served for tuning
   limit 10:
     cost_limit: 10
     steps: 8e6

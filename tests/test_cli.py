@@ -74,7 +74,7 @@ def test_a_module_in_the_working_folder(cli):
         ("train ppolag OracleRoad-v0", "Did you mean 'ppo-lag'"),
         ("train ppo-lag OracleRoad-v0", "needs a cost limit"),
         ("train ppo-lag SafetyPointGoal-v0 --cost-limit 25", "Did you mean 'SafetyPointGoal"),
-        ("train ppo SafetyDoggoGoal1-v0", "--engine official"),
+        ("train ppo SafetyDoggoGoal1Vision-v0", "--engine official"),
         ("train ppo-lag OracleRoad-v0 --cost-limt 25", "Did you mean 'cost_limit'"),
         ("train ppo-lag OracleRoad-v0 --cost-limit lots", "cost_limit.cost: input should be a valid number"),
         ("train ppo-lag OracleRoad-v0 --cost-limit cost=1 2", "name=value pairs"),

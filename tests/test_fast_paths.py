@@ -226,7 +226,8 @@ def test_a_compiled_update_matches_the_plain_one(make_learner, env, settings, ke
 
 def test_the_default_run_minimises_the_loss_that_is_written(monkeypatch, kernel_calls):
     monkeypatch.setattr(Clipped, "loss", lambda self, minibatch: 0 * minibatch.ratio.mean())
-    with saferl.Trainer("ppo-lag", "SafetyPointGoal1-v0", cost_limit=25, steps=1000, quiet=True) as trainer:
+    with saferl.Trainer("ppo-lag", "SafetyPointGoal1-v0", cost_limit=25, steps=2000, quiet=True) as trainer:
+        next(iter(trainer))  # the first collect also clears the weights of inputs that never vary
         before = weights(trainer.policy.network)
         list(trainer)
     assert trainer.policy.backend == "compiled"

@@ -74,7 +74,7 @@ class OnPolicySettings(GradientSettings):
         },
         LEGGED: _PLAIN | {
             "activation": "silu", "hidden_sizes": (128, 128), "initial_std": 0.25, "passes": 8, "gae_lambda": 0.8,
-            "multiplier_rate": 0.15, "pid_kp": 1.0,
+            "multiplier_rate": 0.6, "pid_kp": 1.5,  # the cost rises all run long, as episodes last longer
         },
         VELOCITY: _PLAIN,
         # A good stroke may pay only hundreds of steps later. Where a robot can fall, so far a sight keeps it standing.
