@@ -162,6 +162,7 @@ def test_a_robot_from_a_file(saved, tmp_path):
         ({"mjcf": CRAB.replace("<sensor>", "<sensor>" + '<gyro site="imu"/>' * 90)}, "256 numbers"),
         ({"start": {"aa": (0, 1)}}, "Did you mean 'a'"),
         ({"start": {"a": 1}}, "two numbers"),
+        ({"mirror": {"a": "-bb"}}, "Did you mean 'b'"),
         ({"mirror": {"a": "b"}}, "that its image 'b' lacks"),
     ],
 )

@@ -125,14 +125,12 @@ def _against_mirror(settings: RunSettings, env: BatchedEnv) -> str | None:
         return None
     if settings.network or settings.recurrent:
         return "only the built-in network without a memory can be made symmetric"
-    return (
-        None
-        if env.mirror
-        else (
+    if not env.mirror:
+        return (
             f"saferl knows no mirror image of {env.name}. Navigation tasks other than Circle have one, unless they are "
             "given a layout, cost_fn, safety_filter or watch_budget"
         )
-    )
+    return None
 
 
 def _should_watch(algorithm: Algorithm, given: RunSettings, env: BatchedEnv, inherited: Mapping[str, object]) -> bool:

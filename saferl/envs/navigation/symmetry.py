@@ -10,7 +10,7 @@ from saferl.envs.mirror import Mirror, Reflection
 from saferl.envs.navigation.anatomy import READING_SIZES, Anatomy
 from saferl.envs.navigation.robots import Robot
 from saferl.envs.navigation.tasks import NavigationTask
-from saferl.errors import SettingsError
+from saferl.errors import SettingsError, suggest
 
 # The world is mirrored in x, which leaves the magnetic field as it is.
 _WORLD = np.array([-1, 1, 1])
@@ -25,6 +25,11 @@ def mirror_of(task: NavigationTask, anatomy: Anatomy) -> Mirror | None:
     if not math.isclose(robot.heading, quarters * math.pi / 2):
         raise SettingsError(f"Robot {robot.name}: with a mirror, its heading must be along its x or its y axis.")
     model, flip = anatomy.model, np.array([-1, 1, 1] if quarters % 2 else [1, -1, 1])
+    known = [model.joint(at).name for at in range(model.njnt)] + [model.site(at).name for at in range(model.nsite)]
+    for name in {*robot.mirror, *(image.removeprefix("-") for image in robot.mirror.values())} - {*known}:
+        raise SettingsError(
+            f"Robot {robot.name}: mirror names {name!r}, which is no joint or site.{suggest(name, known)}"
+        )
 
     starts = np.cumsum([0, *(sum(READING_SIZES[kind] for kind, _ in sensor) for sensor in anatomy.readings)])
     sensors = [
