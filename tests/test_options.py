@@ -42,7 +42,7 @@ TESTED_ELSEWHERE = {
 @pytest.mark.parametrize(
     "algorithm",
     [
-        name if name in ("ppo-lag", "cpo", "dqn-lag", "sarsa-lag") else pytest.param(name, marks=pytest.mark.slow)
+        name if name in ("ppo-lag", "sarsa-lag") else pytest.param(name, marks=pytest.mark.slow)
         for name in ALGORITHMS
         if ALGORITHMS[name].constrained
     ],

@@ -34,7 +34,7 @@ print(json.dumps(ends))
 
 
 def is_dear(name):
-    return "Velocity" not in name and "Goal0" not in name and ("Point" not in name or "Button" in name)
+    return not any(part in name for part in ("PointGoal", "PointCircle", "CarGoal0", "AntGoal", "Hopper", "Walker"))
 
 
 def recording(name):

@@ -50,6 +50,7 @@ def test_a_smaller_level_is_observed_as_a_larger_one(task, own):
     assert padded.step([1, 0])[-1]["cost_hazards"] == 0
 
 
+@pytest.mark.slow
 def test_a_policy_moves_from_level_0_to_level_2():
     small = {"env_kwargs": {"observed_as": "SafetyPointGoal2-v0"}, "cost_limit": 25, "out": "small"}
     first = quick(env="SafetyPointGoal0-v0", steps=300_000, deliver="last", **small)
