@@ -23,9 +23,11 @@ def find_task(task: str | Task, changes: Mapping[str, object] | None = None) -> 
         if name not in TASKS:
             raise SettingsError(f"Unknown task {task!r}.{suggest(name, TASKS)} `saferl list` shows them all.")
         task = TASKS[name]
-    if changes and not isinstance(task, NavigationTask):
+    if not changes:
+        return task
+    if not isinstance(task, NavigationTask):
         raise SettingsError(f"{task.name} takes no env_kwargs; got {list(changes)}.")
-    return task.shaped(changes) if changes and isinstance(task, NavigationTask) else task
+    return task.shaped(changes)
 
 
 def open_native(task: Task, num_envs: int, keys: Sequence[str] | None, threads: int | None = None) -> BatchedEnv:

@@ -7,7 +7,7 @@ import numpy as np
 from mujoco import mjtJoint, mjtSensor
 
 from saferl.envs.navigation.models import build_model
-from saferl.envs.navigation.robots import POINT, Robot
+from saferl.envs.navigation.robots import Robot
 from saferl.errors import SettingsError, suggest
 
 MOST_COORDINATES, MOST_CONTROLS, MOST_READINGS = 96, 64, 256
@@ -65,7 +65,7 @@ def _start(robot: Robot, model: mujoco.MjModel) -> np.ndarray:
         model.joint(at).name: model.jnt_qposadr[at] for at in np.flatnonzero(model.jnt_type == mjtJoint.mjJNT_HINGE)
     }
     for name, ends in robot.start.items():
-        if name not in hinges or robot == POINT:
+        if name not in hinges:
             raise SettingsError(f"Robot {robot.name}: start names {name!r}, which is no hinge.{suggest(name, hinges)}")
         if np.shape(ends) != (2,) or not np.isfinite(ends).all():
             raise SettingsError(f"Robot {robot.name}: start[{name!r}] must be two numbers; got {ends!r}.")
