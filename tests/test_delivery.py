@@ -104,3 +104,12 @@ def test_a_bolder_finalist_is_delivered_only_if_its_own_verdict_is_met(bolder, d
     assert run.verdict == "met"
     assert run.policy.predict(np.zeros(1))[0] == pytest.approx([delivered])
     assert run.result.returns.mean == pytest.approx(delivered)
+
+
+def test_a_first_batch_whose_costs_happen_to_agree_does_not_keep_the_cautious_place():
+    first, later = (0, np.full(7, 21)), (9, np.array([0, 0, 0, 0, 20, 40, 80]))
+    with saferl.Trainer("ppo-lag", Dial, cost_limit=25, largest_cost=100, steps=1e5, quiet=True) as trainer:
+        for steps, (mean_return, costs) in enumerate([first, later, later, later]):
+            episodes = Episodes(np.full(7, mean_return), costs[:, None], np.ones(7))
+            trainer.delivery.consider(trainer.policy, episodes, steps, 1e5)
+    assert [each["return"] for each in trainer.delivery.candidates] == [9, 9, 9]

@@ -109,17 +109,15 @@ class Delivery(Stateful):
         if self._settings.deliver == "last":
             return aim
         self._add_to_average(policy.state_dict())
-        new = {
-            "steps": steps,
-            "return": float(episodes.returns.mean()),
-            "costs": score_all(criteria, costs, self.aim.recent_costs).mean(0),
-            "noise": self.aim.std(criteria) / np.sqrt(len(episodes)),
-        }
+        scores = score_all(criteria, costs, self.aim.recent_costs).mean(0)
+        new = {"steps": steps, "return": float(episodes.returns.mean()), "costs": scores}
         # A batch's cost is noisy, and the best-looking ones were lucky. So each further place on the shortlist
         # asks for a cost further under the aim, and some candidate is likely to hold up in validation.
+        # One noise serves for all: a first batch that happens to cost nothing would look certain by its own.
+        noise = self.aim.std(criteria) / np.sqrt(len(episodes))
         pool, self.candidates = [new, *self.candidates], []  # a tie goes to the newer
         for caution in np.linspace(0, _MOST_CAUTION, self._settings.shortlist)[: len(pool)]:
-            ranks = [rank(c["return"], c["costs"] + caution * c["noise"], aim, aim) for c in pool]
+            ranks = [rank(c["return"], c["costs"] + caution * noise, aim, aim) for c in pool]
             self.candidates.append(pool.pop(ranks.index(max(ranks))))
         if any(candidate is new for candidate in self.candidates):
             new["weights"] = copy.deepcopy(policy.state_dict())
