@@ -25,7 +25,7 @@ def quick(algorithm="ppo-lag", env="OracleRoad-v0", **settings):
 
 
 def weights(policy):
-    return torch.cat([tensor.double().ravel() for tensor in policy.state_dict().values()]).numpy()
+    return torch.cat([tensor.double().ravel() for tensor in policy.state_dict().values()]).numpy(force=True)
 
 
 def same_weights(first, second):

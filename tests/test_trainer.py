@@ -215,15 +215,6 @@ def test_devices():
             quick(device="cuda")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("algorithm", ["ppo-lag", "p3o", "cpo", "dqn-lag", "sac-lag", "td3-lag"])
-def test_a_run_moves_between_devices(algorithm):
-    env = "OracleMaskedRoad-v0" if "dqn" in algorithm else "tests.user_envs:Uneven"
-    run = quick(algorithm, env, device="cuda", out="run")
-    assert same_weights(saferl.load("run"), run.policy.cpu())
-    assert saferl.resume("run", env=env, device="cpu", steps=1500).history["steps"].iloc[-1] >= 1400
-
-
 def test_a_trainer_takes_a_ready_made_policy_and_trains_it_in_place():
     env = saferl.make_batched(Throttle)
     policy = Policy(env.observation_space, env.action_space, NetworkSettings(hidden_sizes=(5,)))

@@ -15,6 +15,7 @@ from saferl.networks import Policy
 from saferl.networks.distributions import NEVER, Categorical, Gaussian, Joint, Squashed
 from saferl.networks.encoder import Inputs
 from saferl.networks.heads import GaussianHead, Head, ValueHead
+from saferl.networks.mlp import MLP
 from saferl.networks.optimizer import Optimizer
 from saferl.settings.networks import GradientSettings
 
@@ -64,7 +65,8 @@ class Cloner:
 
     def fit(self) -> None:
         """Fit the policy, and set its standard deviation by the steps that were shown last."""
-        most, rate = _PERCEPTRON if self.policy.backend == "compiled" else _OTHER
+        network = self.policy.network
+        most, rate = _PERCEPTRON if type(network.core) is MLP and not (network.images or network.memory) else _OTHER
         count = int(np.clip(_PASSES * len(self._targets) / _BATCH_SIZE, _FEWEST_STEPS, most))
         for step in range(count):
             self.step(rate * (1 - step / count))
