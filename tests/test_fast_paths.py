@@ -242,6 +242,7 @@ def test_the_default_run_minimises_the_loss_that_is_written(monkeypatch, kernel_
         ("SafetyPointButton1-v0", 300),
         ("SafetyPointCircle1-v0", None),
         ("SafetyCarPush1-v0", 30),
+        ("SafetyHopperVelocity-v1", None),
     ],
 )
 def test_episodes_played_in_the_kernel_are_those_of_the_plain_loop(task, most_steps):

@@ -13,11 +13,10 @@ from saferl.envs.navigation import TASKS, Goal, Hazards, Vases
 from saferl.envs.navigation.anatomy import anatomy_of
 from saferl.envs.official.install import official_python
 from saferl.envs.registration import SUITE
-from saferl.envs.velocity.engine import build_model
 from saferl.experiments import parity
 from tests.helpers import ROOT
 
-FREE_ROOTS = ["SafetyAntVelocity-v1", "SafetyHumanoidVelocity-v1"]
+HUMANOID = "SafetyHumanoidVelocity-v1"
 RUNGE_KUTTA = [name for name in TASKS if "Ant" in name or "Racecar" in name]
 
 TIGHTER = """
@@ -41,7 +40,7 @@ def recording(name):
     return dict(np.load(ROOT / "tests" / "fixtures" / "parity" / f"{name}.npz"))
 
 
-@pytest.mark.parametrize("name", [name for name in SUITE if name not in FREE_ROOTS + RUNGE_KUTTA])
+@pytest.mark.parametrize("name", [name for name in SUITE if name not in (HUMANOID, *RUNGE_KUTTA)])
 def test_one_step_away_from_contact(name):
     free, _ = parity.compare_steps(SUITE[name], recording(name))
     assert len(free.errors) >= 15
@@ -87,9 +86,8 @@ def test_the_ants_rare_errors_go_once_the_official_solver_converges():
     assert tight < 1e-8 < usual
 
 
-@pytest.mark.parametrize("name", FREE_ROOTS)
-def test_one_step_of_a_robot_that_turns_freely(name):
-    free, _ = parity.compare_steps(SUITE[name], recording(name))
+def test_one_step_of_the_humanoid():
+    free, _ = parity.compare_steps(SUITE[HUMANOID], recording(HUMANOID))
     assert np.median(free.errors) < 1e-3
     assert not free.disagrees.any()
 
@@ -108,12 +106,6 @@ def classical_steps(model, qpos, qvel, action, count):
         mujoco.mj_integratePos(model, qpos, weights @ speeds[1:], h)
         qvel = qvel + h * weights @ accelerations[1:]
     return qpos, qvel
-
-
-def test_ants_remaining_error_is_how_mujoco_now_integrates_rotations():
-    rows, model = recording("SafetyAntVelocity-v1"), build_model(SUITE["SafetyAntVelocity-v1"])
-    for qpos, qvel, action, obs in zip(*(rows[k] for k in ("state.qpos", "state.qvel", "action", "obs")), strict=True):
-        assert abs(np.concatenate(classical_steps(model, qpos, qvel, action, 5))[2:] - obs).max() < 1e-6
 
 
 @pytest.mark.parametrize("name", ["SafetyAntGoal0-v0", "SafetyRacecarGoal0-v0"])

@@ -11,9 +11,11 @@ from examples.own_robot import ROVER, ROVER_GOAL
 from saferl.envs.catalog import open_native
 from saferl.envs.navigation import TASKS, Robot, motion
 from saferl.envs.navigation.anatomy import anatomy_of
-from saferl.envs.navigation.roaming import accelerations, can_roam
+from saferl.envs.navigation.roaming import can_roam
 from saferl.envs.navigation.robots import ROBOTS
+from saferl.envs.registration import SUITE
 from saferl.envs.rigid.mechanism import build_mechanism
+from saferl.envs.rigid.trial import accelerations
 
 # What the built-in robots lack: a turned root, a turned ball off its body's origin, geared hinges, and limbs that meet.
 CRAB = """<mujoco>
@@ -38,7 +40,10 @@ CRAB = """<mujoco>
         <ballangvel joint="c"/> <jointpos joint="a"/> <framepos objtype="site" objname="tip"/>
     </sensor>
 </mujoco>"""
-FREE = {name: robot for name, robot in ROBOTS.items() if name != "point"} | {"crab": Robot("Crab", CRAB)}
+FREE = {name: robot for name, robot in ROBOTS.items() if name != "point"} | {
+    "crab": Robot("Crab", CRAB),
+    "soft crab": Robot("Crab", CRAB.replace('condim="6"', 'condim="6" solref=".05 .7" solimp=".6 .8 .01"')),
+}
 
 
 def goal_task(robot, level=0):
@@ -94,6 +99,23 @@ def test_steps_that_the_kernels_take_are_mujocos_and_miss_no_touch(name, toleran
     assert len(errors) > 600
     assert left > 3
     assert np.quantile(errors, 0.99) < tolerance
+
+
+@pytest.mark.parametrize("robot", ["HalfCheetah", "Hopper", "Walker2d"])
+def test_a_runners_steps_are_mujocos_even_as_it_falls_and_folds_up(robot):
+    task, ids, rng = SUITE[f"Safety{robot}Velocity-v1"], np.arange(10), np.random.default_rng(0)
+    fast, plain = open_native(task, 10, None, 1), open_native(task, 10, None, 1)
+    plain.mechanisms, left = [], 0
+    fast.reset(ids, ids)
+    for step in range(200):
+        if step % 50 == 0:
+            actions = rng.normal(0, 1, (10, *fast.action_space.shape))
+        for ours, theirs in zip(fast.runners, plain.runners, strict=True):
+            theirs[:] = ours
+        for ours, expected in zip(fast.step(ids, actions), plain.step(ids, actions), strict=True):
+            assert ours == pytest.approx(expected, abs=1e-4)
+        left += fast.runners.is_left.sum()
+    assert 0 < left < 1500 if robot == "Hopper" else not left  # only the Hopper's limbs collide
 
 
 def test_a_car_on_its_back_is_left_to_mujoco():

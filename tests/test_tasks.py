@@ -121,7 +121,7 @@ def test_an_episode_depends_on_neither_copies_nor_threads(name):
 def test_a_diverged_simulation_is_an_error(name):
     env, ids = open_native(TASKS[name], 1, []), np.array([0])
     env.reset(ids, ids)
-    (env.physics.worlds["qvel"] if "Car" in name else env._qvel)[:] = 1e30
+    (env.physics.worlds["qvel"] if "Car" in name else env.runners.qvel)[:] = 1e30
     with pytest.raises(saferl.EnvError, match="diverged"):
         env.step(ids, np.zeros((1, *env.action_space.shape)))
 

@@ -1,7 +1,6 @@
 """Moves the worlds: by a kernel while the robot touches only the floor, and by MuJoCo otherwise."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import mujoco
 import numpy as np
@@ -15,6 +14,8 @@ from saferl.envs.navigation.roaming import can_roam, roam
 from saferl.envs.navigation.robots import POINT
 from saferl.envs.navigation.tasks import Gremlins, NavigationTask
 from saferl.envs.rigid.mechanism import build_mechanism
+from saferl.envs.rigid.tables import Mechanism
+from saferl.envs.rigid.threads import share_out
 from saferl.envs.simulations import Simulations
 
 _STATE_PARTS = (
@@ -25,7 +26,6 @@ _STATE_PARTS = (
     mjtState.mjSTATE_MOCAP_POS,
     mjtState.mjSTATE_MOCAP_QUAT,
 )
-_FEWEST_FOR_A_THREAD = 16  # worlds. Fewer take less time than starting the thread does.
 
 
 class _Stage:
@@ -92,17 +92,10 @@ class Physics:
             motion.store(self.records, chosen, state, stage.offsets, stage.sensordata, self.gremlin_path, substeps > 0)
 
     def _roam(self, ids: np.ndarray, casts: np.ndarray, substeps: int) -> int:
-        parts = min(len(self.mechanisms), len(ids) // _FEWEST_FOR_A_THREAD)
-        if parts < 2:
-            return roam(self.mechanisms[0], self.records, self.gremlin_path, ids, casts, substeps)
-        shares = zip(self.mechanisms, np.array_split(ids, parts), np.array_split(casts, parts), strict=False)
-        own, *others = (
-            partial(roam, robot, self.records, self.gremlin_path, some, theirs, substeps)
-            for robot, some, theirs in shares
-        )
-        with ThreadPoolExecutor(len(others)) as pool:
-            elsewhere = list(map(pool.submit, others))
-            return own() + sum(each.result() for each in elsewhere)
+        def job(robot: Mechanism, some: np.ndarray, theirs: np.ndarray) -> int:
+            return roam(robot, self.records, self.gremlin_path, some, theirs, substeps)
+
+        return share_out(job, self.mechanisms, ids, casts)
 
 
 @lru_cache(16)

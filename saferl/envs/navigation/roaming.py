@@ -2,39 +2,22 @@
 
 import math
 
-import mujoco
 import numpy as np
 
 from saferl.envs.navigation.anatomy import Anatomy
 from saferl.envs.navigation.geometry import half_width_in_a_step, meets_item, place_free_frame
 from saferl.envs.navigation.motion import DONE, follow_path
 from saferl.envs.navigation.records import WorldArrays
-from saferl.envs.rigid.mechanism import build_mechanism, is_supported
-from saferl.envs.rigid.stepping import advance
+from saferl.envs.rigid.stepping import advance, load, store
 from saferl.envs.rigid.tables import Mechanism
+from saferl.envs.rigid.trial import agrees_with_mujoco
 from saferl.functional.jit import jit
 from saferl.functional.lanes import LANES
-
-_TRIAL_STEPS, _TRIAL_EVERY = 200, 20
-_TRIAL_TOLERANCE = 1e-5  # as a share of the largest acceleration
-
-
-@jit()
-def _load(robot: Mechanism, lane: int, qpos: np.ndarray, qvel: np.ndarray, control: np.ndarray) -> None:
-    for at in range(len(robot.coordinates)):
-        robot.coordinates[at].value[0, lane] = qpos[at]
-    for at in range(len(robot.dofs)):
-        robot.dofs[at].velocity[0, lane] = qvel[at]
-    for at in range(len(robot.actuators)):
-        robot.actuators[at].control[0, lane] = control[at]
 
 
 @jit()
 def _store(robot: Mechanism, lane: int, world: np.record) -> None:
-    for at in range(len(robot.coordinates)):
-        world.qpos[at] = robot.coordinates[at].value[0, lane]
-    for at in range(len(robot.dofs)):
-        world.qvel[at], world.warmstart[at] = robot.dofs[at].velocity[0, lane], robot.dofs[at].acceleration[0, lane]
+    store(robot, lane, world.qpos, world.qvel, world.warmstart)
     to = 0
     for sensor in robot.sensors:
         for at in range(sensor.size):
@@ -78,7 +61,7 @@ def roam(
         for lane in range(LANES):
             copy = ids[rows[min(first + lane, count - 1)]]  # spare lanes repeat the last
             world = worlds[copy]
-            _load(robot, lane, world.qpos, world.qvel, world.control)
+            load(robot, lane, world.qpos, world.qvel, world.control)
             heading = math.atan2(world.rotation[3], world.rotation[0])
             setup.heading[0, lane], setup.heading[1, lane] = math.cos(heading), math.sin(heading)
             for item in all_items[copy]:
@@ -96,25 +79,5 @@ def roam(
 
 
 def can_roam(anatomy: Anatomy) -> bool:
-    """Whether the kernels serve a robot. A model may use more than they know of, so they are tried against MuJoCo."""
-    model = anatomy.model
-    if not is_supported(model):
-        return False
-    robot, data, rng = build_mechanism(model), mujoco.MjData(model), np.random.default_rng(0)
-    data.qpos = anatomy.start.mean(1)
-    for _ in range(_TRIAL_STEPS // _TRIAL_EVERY):
-        data.ctrl = rng.uniform(*model.actuator_ctrlrange.T)
-        mujoco.mj_step(model, data, _TRIAL_EVERY)
-        mujoco.mj_forward(model, data)
-        ours = accelerations(robot, data)
-        if ours is not None and not abs(ours - data.qacc).max() <= _TRIAL_TOLERANCE * (1 + abs(data.qacc).max()):
-            return False
-    return True
-
-
-def accelerations(robot: Mechanism, data: mujoco.MjData) -> np.ndarray | None:
-    """What the kernels make of the state in `data`; or None, if they refuse it."""
-    robot.coordinates["value"], robot.dofs["velocity"] = data.qpos[:, None, None], data.qvel[:, None, None]
-    robot.actuators["control"] = data.ctrl[:, None, None]
-    advance(robot, 0, False)
-    return None if robot.setup["is_refused"].any() else robot.dofs["acceleration"][:, 0, 0].copy()
+    """Whether the kernels serve a robot. With contact margins it would touch objects that it does not overlap."""
+    return not anatomy.model.geom_margin.any() and agrees_with_mujoco(anatomy.model, anatomy.start.mean(1))

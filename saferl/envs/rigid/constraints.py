@@ -1,4 +1,4 @@
-"""Contacts, joint limits and coupled joints, as MuJoCo's soft constraints with its default impedance."""
+"""Contacts, joint limits and coupled joints, as MuJoCo's soft constraints."""
 
 import math
 
@@ -19,24 +19,23 @@ from saferl.functional.lanes import (
     where,
 )
 
-LEAST_IMPEDANCE, MOST_IMPEDANCE, IMPEDANCE_WIDTH = 0.9, 0.95, 0.001
 _CLEARANCE = 1e-3  # for what is checked only between substeps
 
 
 @kernel()
 def _engage(robot: Table, constraint: Table, distance: Vector, applies: Vector, error: Vector) -> None:
     """Set the stiffness, and the acceleration that would undo an `error` [6]. The Jacobian must be there."""
-    setup, depth = robot.setup[0], minimum(absolute(distance) * (1 / IMPEDANCE_WIDTH), 1.0)
+    depth = minimum(absolute(distance) * constraint.inverse_width, 1.0)
     rise = where(depth < 0.5, 2.0 * depth * depth, 1.0 - 2.0 * (1.0 - depth) * (1.0 - depth))
-    impedance = LEAST_IMPEDANCE + (MOST_IMPEDANCE - LEAST_IMPEDANCE) * rise
+    impedance = constraint.least_impedance + (constraint.most_impedance - constraint.least_impedance) * rise
     constraint.stiffness = where(applies, impedance / ((1.0 - impedance) * constraint.softness), 0.0)
     velocity = 0.0 * error
     for index in range(constraint.column, constraint.column + constraint.columns):
         column = robot.columns[index]
         velocity += column.jacobian * robot.dofs[column.dof].velocity
-    constraint.reference = 0.0 - setup.damper * velocity - setup.spring * impedance * error
+    constraint.reference = 0.0 - constraint.damper * velocity - constraint.spring * impedance * error
     # The solver starts from the edges that pushed last time, or for a new constraint from all.
-    constraint.active = where(applies, where(constraint.was_on, constraint.active, 1.0), 1.0)
+    constraint.active = where(applies, where(constraint.was_on, constraint.active, 1.0), 1.0) * constraint.has_edge
     constraint.is_on = True
 
 
@@ -49,13 +48,14 @@ def _touch(robot: Table, constraint: Table, point: Vector, distance: Vector, nor
         motion = robot.dofs[column.dof].motion
         in_frame = join(rotate_back(frame, at_point(motion, point)), rotate_back(frame, angular(motion)))
         column.jacobian = in_frame * (column.sign * constraint.friction)
-    _engage(robot, constraint, distance, distance < 0.0, join(distance, 0.0, 0.0, 0.0, 0.0, 0.0))
+    error = distance - constraint.margin
+    _engage(robot, constraint, error, error < 0.0, join(error, 0.0, 0.0, 0.0, 0.0, 0.0))
 
 
 @inlined
 def _touch_floor(robot: Table, index: int, lowest: Vector, tangent: Vector) -> None:
-    distance = lowest[2] + robot.coordinates[2].value
-    if any_lane(distance < 0.0):
+    distance = lowest[2] + robot.setup[0].place[2]
+    if any_lane(distance < robot.constraints[index].margin):
         point = lowest - join(0.0, 0.0, 0.5 * distance)
         _touch(robot, robot.constraints[index], point, distance, join(0.0, 0.0, 1.0), tangent)
 
@@ -63,7 +63,9 @@ def _touch_floor(robot: Table, index: int, lowest: Vector, tangent: Vector) -> N
 @kernel()
 def _stand_round(robot: Table, geom: Table) -> None:
     lowest, along = geom.centre - join(0.0, 0.0, geom.radius), geom.half_length * geom.axis
-    if not any_lane(lowest[2] + robot.coordinates[2].value < absolute(along[2])):
+    if not any_lane(
+        lowest[2] + robot.setup[0].place[2] < absolute(along[2]) + robot.constraints[geom.constraint].margin
+    ):
         return
     tangent = join(0.0, 1.0, 0.0)
     if geom.half_length:  # a capsule's pyramid is turned along it
@@ -80,7 +82,7 @@ def _stand_cylinder(robot: Table, geom: Table) -> None:
     downhill = geom.axis * geom.axis[2] - join(0.0, 0.0, 1.0)
     down = geom.radius * unit(downhill)
     lower_end = geom.centre + where(along[2] > 0.0, 0.0 - along, along)
-    is_upright = (dot(downhill, downhill) < TINY) * (lower_end[2] + robot.coordinates[2].value < 0.0)
+    is_upright = (dot(downhill, downhill) < TINY) * (lower_end[2] + setup.place[2] < 0.0)
     setup.is_refused += is_upright  # rounding would decide how the triangle is turned
     _touch_floor(robot, geom.constraint, geom.centre + along + down, tangent)
     _touch_floor(robot, geom.constraint + 1, geom.centre - along + down, tangent)
@@ -106,10 +108,10 @@ def _meet(robot: Table, pair: Table, first: Table, second: Table) -> None:
     between = apart + on_second * second.axis - on_first * first.axis
     distance = sqrt(dot(between, between)) - (first.radius + second.radius)
     if pair.constraint < 0:
-        setup.is_refused += distance < _CLEARANCE
-    elif any_lane(distance < 0.0):
+        setup.is_refused += distance < pair.margin + _CLEARANCE
+    elif any_lane(distance < pair.margin):
         if first.half_length and second.half_length:  # parallel capsules touch in two points
-            setup.is_refused += (distance < 0.0) * (skew < 1e-6)
+            setup.is_refused += (distance < pair.margin) * (skew < 1e-6)
         normal = unit(between)
         point = first.centre + on_first * first.axis + (first.radius + 0.5 * distance) * normal
         other = where(absolute(normal[1]) < 0.5, join(0.0, 1.0, 0.0), join(0.0, 0.0, 1.0))
@@ -146,7 +148,7 @@ def find_constraints(robot: Table) -> None:
     for index in range(setup.pairs):
         pair = robot.pairs[index]
         first, second = robot.geoms[pair.first], robot.geoms[pair.second]
-        reach = first.half_length + first.radius + second.half_length + second.radius + _CLEARANCE
+        reach = first.half_length + first.radius + second.half_length + second.radius + pair.margin + _CLEARANCE
         if any_lane(dot(second.centre - first.centre, second.centre - first.centre) < reach * reach):
             _meet(robot, pair, first, second)
 
@@ -161,14 +163,14 @@ def _extent(geom: Table, rotation: Vector, direction: Vector) -> Vector:
 @kernel()
 def sweep(robot: Table, is_watched: bool) -> None:
     """Refuse a step in which a box may touch the floor. If it `is_watched`, note where the geoms have been."""
-    setup, coordinates = robot.setup[0], robot.coordinates
+    setup = robot.setup[0]
     ahead, aside = join(setup.heading, 0.0), join(0.0 - setup.heading[1], setup.heading[0], 0.0)
     for index in range(setup.geoms):
         geom = robot.geoms[index]
         if not geom.is_solid:
             continue
         rotation = robot.links[geom.link].rotation
-        centre = geom.centre + join(coordinates[0].value, coordinates[1].value, coordinates[2].value)
+        centre = geom.centre + setup.place
         if geom.kind == BOX:
             setup.is_refused += centre[2] < _extent(geom, rotation, join(0.0, 0.0, 1.0))
         if is_watched:

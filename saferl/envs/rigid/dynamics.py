@@ -24,7 +24,10 @@ def quaternion_at(coordinates: Table, at: int) -> Vector:
 def place_links(robot: Table) -> None:
     """Poses and velocities; and the accelerations that the velocities alone cause, with gravity as one upwards."""
     setup, links, dofs = robot.setup[0], robot.links, robot.dofs
-    links[0].velocity = join(0.0, 0.0, 0.0, dofs[0].velocity, dofs[1].velocity, dofs[2].velocity)
+    setup.place, links[0].velocity = links[0].offset, join(0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for at in range(links[0].dofs):
+        setup.place += dofs[at].axis * robot.coordinates[at].value
+        links[0].velocity += dofs[at].motion * dofs[at].velocity
     links[0].acceleration = join(0.0, 0.0, 0.0, 0.0 - setup.gravity)
     for index in range(1, setup.links):
         link = links[index]

@@ -1,20 +1,20 @@
 """From a MuJoCo model of a robot on a floor to the kernels' tables."""
 
 from itertools import combinations
+from typing import Any
 
 import mujoco
 import numpy as np
 from mujoco import mjtGeom, mjtJoint, mjtSensor
 
 from saferl.envs.rigid import tables
-from saferl.envs.rigid.constraints import IMPEDANCE_WIDTH, LEAST_IMPEDANCE, MOST_IMPEDANCE
 from saferl.envs.rigid.tables import Mechanism
 from saferl.functional.lanes import make_table
 
 Row = dict[str, object]
 
 _FLOOR = 0  # the geom
-_TIME_CONSTANT = 0.02
+_IMPEDANCE_CURVE = (0.5, 2)  # its midpoint and power
 _EDGES, _CONTACT_SIZE = 10, 6
 _ROW_TYPES = (  # in the order of a `Mechanism`
     tables.SETUP, tables.LINK, tables.COORDINATE, tables.DOF, tables.ENTRY, tables.ACTUATOR, tables.GEOM, tables.PAIR,
@@ -43,85 +43,105 @@ _JOINT_SENSORS = {
 
 
 def is_supported(model: mujoco.MjModel) -> bool:
-    """Whether the model keeps to hinges and balls on a free root, motors and servos, and MuJoCo's default softness."""
-    option, is_hinge = model.opt, model.jnt_type == mjtJoint.mjJNT_HINGE
+    """Whether the model keeps to hinges and balls on a free or sliding root, and to motors and servos."""
+    option, is_hinge, root = model.opt, model.jnt_type == mjtJoint.mjJNT_HINGE, _slides(model)
+    is_round = np.isin(model.geom_type[1:], (mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CAPSULE))
     on_site = np.isin(model.sensor_type, list(_SITE_SENSORS)) & (model.sensor_objtype == mujoco.mjtObj.mjOBJ_SITE)
     touching = model.sensor_objid[model.sensor_type == mjtSensor.mjSENS_TOUCH]
-    impedance = (LEAST_IMPEDANCE, MOST_IMPEDANCE, IMPEDANCE_WIDTH, 0.5, 2)
     unused = (
         model.ntendon, model.npair, model.nflex, model.nplugin, model.dof_frictionloss, model.jnt_actfrclimited,
-        model.jnt_margin, model.geom_margin, model.geom_gap, model.geom_priority, model.sensor_cutoff,
-        model.eq_data[:, 2:5], model.jnt_limited[~is_hinge], model.jnt_stiffness[~is_hinge], option.cone,
-        option.noslip_iterations, option.enableflags,
+        model.jnt_margin * model.jnt_limited, model.geom_margin * (not is_round.all()), model.geom_gap,
+        model.geom_priority, model.sensor_cutoff, model.eq_data[:, 2:5], model.jnt_limited[~is_hinge],
+        model.jnt_stiffness[~is_hinge], option.cone, option.noslip_iterations, option.enableflags, option.density,
+        option.viscosity,
+        option.disableflags & ~int(mujoco.mjtDisableBit.mjDSBL_MULTICCD),
     )  # fmt: skip
     required = (
-        model.jnt_type[0] == mjtJoint.mjJNT_FREE,
-        is_hinge[1:] | (model.jnt_type[1:] == mjtJoint.mjJNT_BALL),
+        is_hinge[root] if root else model.jnt_type[0] == mjtJoint.mjJNT_FREE,
+        is_hinge[root + 1 :] | (model.jnt_type[root + 1 :] == mjtJoint.mjJNT_BALL),
+        model.geom_condim[_FLOOR] > 1,
         option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4),
-        option.disableflags == mujoco.mjtDisableBit.mjDSBL_MULTICCD,
         model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT,
         (model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (model.eq_obj2id >= 0),
         (on_site & (model.sensor_refid < 0)) | np.isin(model.sensor_type, list(_JOINT_SENSORS)),
         model.site_type[touching] == mjtGeom.mjGEOM_SPHERE,
-        *(softness == (_TIME_CONSTANT, 1) for softness in (model.geom_solref, model.jnt_solref, model.eq_solref)),
-        *(shape == impedance for shape in (model.geom_solimp, model.jnt_solimp, model.eq_solimp)),
+        *(softness > 0 for softness in (model.geom_solref, model.jnt_solref, model.eq_solref)),
+        *(shape[:, 3:] == _IMPEDANCE_CURVE for shape in (model.geom_solimp, model.jnt_solimp, model.eq_solimp)),
     )
     return all(map(np.all, required)) and not any(map(np.any, unused)) and is_hinge[model.actuator_trnid[:, 0]].all()
 
 
-def build_mechanism(model: mujoco.MjModel) -> Mechanism:
-    """For a model that `is_supported`, whose geom 0 is the floor and whose only tree is the robot."""
-    return Mechanism(*map(make_table, _ROW_TYPES, _Builder(model).rows()))
+def _slides(model: mujoco.MjModel) -> int:
+    """How many slides come before the joint that turns the root."""
+    return int(np.argmin(model.jnt_type == mjtJoint.mjJNT_SLIDE))
+
+
+def build_mechanism(model: mujoco.MjModel, ends_forward: bool = True) -> Mechanism:
+    """For a model that `is_supported`, whose geom 0 is the floor and whose only tree is the robot.
+
+    Unless it `ends_forward`, a step leaves the sensors and the root's place as its last stage had them, like `mj_step`.
+    """
+    mechanism = Mechanism(*map(make_table, _ROW_TYPES, _Builder(model).rows()))
+    mechanism.setup["ends_forward"] = ends_forward
+    return mechanism
 
 
 class _Builder:
-    """Measures the robot at its reference pose, with the root at the origin."""
+    """Measures the robot at its reference pose, with the root unturned."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        self.model, self.data = model, mujoco.MjData(model)
-        self.data.qpos[:7] = 0, 0, 0, 1, 0, 0, 0
+        self.model, self.data, self.root = model, mujoco.MjData(model), _slides(model)
+        self.translations = self.root or 3
+        if not self.root:
+            self.data.qpos[:7] = 0, 0, 0, 1, 0, 0, 0
         mujoco.mj_kinematics(model, self.data)
-        # Link j + 1 belongs to joint j. A body moves with the last joint of the body that it is welded to.
-        self.link_of = (model.body_jntadr + model.body_jntnum)[model.body_weldid]
-        self.origins = np.vstack([np.zeros(3), self.data.xanchor])
+        # A body moves with the last joint of the body that it is welded to.
+        self.link_of = self._link_of_joint((model.body_jntadr + model.body_jntnum - 1)[model.body_weldid])
+        self.origins = self.data.xanchor[[self.root, *range(self.root, model.njnt)]]
         self.colliding = [
             geom for geom in range(1, model.ngeom) if model.geom_contype[geom] | model.geom_conaffinity[geom]
         ]
         self.constraints: list[Row] = []
         self.columns: list[Row] = []
 
+    def _link_of_joint(self, joint: Any) -> Any:
+        return joint + 1 - self.root
+
     def rows(self) -> tuple[list[Row], ...]:
         model = self.model
         geoms, pairs, rules = list(map(self._geom, self.colliding)), self._pairs(), self._rules()
-        time_constant = max(_TIME_CONSTANT, 2 * model.opt.timestep)
+        dofs = list(map(self._dof, range(model.nv)))
+        moved = self.data.qpos[: self.translations] @ np.array([dof["axis"] for dof in dofs[: self.translations]])
+        translation: Row = {
+            "dofs": self.translations, "offset": self.origins[0] - moved, "quaternion": (1, 0, 0, 0),
+            "rotation": np.eye(3),
+        }  # fmt: skip
+        links = [translation, *map(self._link, range(self.root, model.njnt))]
         setup = {
             "gravity": model.opt.gravity, "magnetic_field": model.opt.magnetic, "timestep": model.opt.timestep,
-            "links": model.njnt + 1, "coordinates": model.nq, "dofs": model.nv, "actuators": model.nu,
+            "links": len(links), "coordinates": model.nq, "dofs": model.nv, "actuators": model.nu,
             "geoms": len(geoms), "pairs": len(pairs), "rules": len(rules), "constraints": len(self.constraints),
-            "sensors": model.nsensor, "spring": (MOST_IMPEDANCE * time_constant) ** -2,
-            "damper": 2 / (MOST_IMPEDANCE * time_constant), "is_damped": model.dof_damping.any(),
+            "sensors": model.nsensor, "is_damped": model.dof_damping.any(),
             "is_runge_kutta": model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4,
         }  # fmt: skip
-        translation: Row = {"dofs": 3, "quaternion": (1, 0, 0, 0), "rotation": np.eye(3)}
         return (
-            [setup], [translation, *map(self._link, range(model.njnt))], [{}] * model.nq,
-            list(map(self._dof, range(model.nv))), [{}] * model.nv**2, list(map(self._actuator, range(model.nu))),
+            [setup], links, [{}] * model.nq, dofs, [{}] * model.nv**2, list(map(self._actuator, range(model.nu))),
             geoms, pairs, rules, self.constraints, self.columns, list(map(self._sensor, range(model.nsensor))),
         )  # fmt: skip
 
     def _link(self, joint: int) -> Row:
-        model, data, is_root = self.model, self.data, joint == 0
-        parent = 0 if is_root else model.dof_jntid[model.dof_parentid[model.jnt_dofadr[joint]]] + 1
-        bodies = 1 + np.flatnonzero(self.link_of[1:] == joint + 1)
-        masses, places = model.body_mass[bodies], data.xipos[bodies] - self.origins[joint + 1]
+        model, data, link = self.model, self.data, self._link_of_joint(joint)
+        parent = 0 if link == 1 else self._link_of_joint(model.dof_jntid[model.dof_parentid[model.jnt_dofadr[joint]]])
+        bodies, is_free = 1 + np.flatnonzero(self.link_of[1:] == link), model.jnt_type[joint] == mjtJoint.mjJNT_FREE
+        masses, places = model.body_mass[bodies], data.xipos[bodies] - self.origins[link]
         centre, tensor = masses @ places / (masses.sum() or 1), np.zeros((3, 3))
         for body, mass, arm in zip(bodies, masses, places - centre, strict=True):
             axes = data.ximat[body].reshape(3, 3)
             tensor += axes * model.body_inertia[body] @ axes.T + mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
         moments, axes = np.linalg.eigh(tensor)
         return {
-            "parent": parent, "offset": self.origins[joint + 1] - self.origins[parent],
-            "dof": model.jnt_dofadr[joint] + 3 * is_root, "coordinate": model.jnt_qposadr[joint] + 3 * is_root,
+            "parent": parent, "offset": self.origins[link] - self.origins[parent],
+            "dof": model.jnt_dofadr[joint] + 3 * is_free, "coordinate": model.jnt_qposadr[joint] + 3 * is_free,
             "dofs": 1 if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else 3,
             "reference": model.qpos0[model.jnt_qposadr[joint]], "mass": masses.sum(), "centre_of_mass": centre,
             "least_moment": moments[0], "long_axes": (axes * np.sqrt(moments - moments[0])).T[1:],
@@ -130,9 +150,11 @@ class _Builder:
     def _dof(self, dof: int) -> Row:
         model, joint = self.model, self.model.dof_jntid[dof]
         axis = self.data.xmat[model.dof_bodyid[dof]].reshape(3, 3)[:, (dof - model.jnt_dofadr[joint]) % 3]
+        if mjtJoint(model.jnt_type[joint]) in (mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE):
+            axis = self.data.xaxis[joint]
         return {
-            "link": joint + (dof >= 3), "parent": model.dof_parentid[dof], "coordinate": model.jnt_qposadr[joint],
-            "axis": self.data.xaxis[joint] if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else axis,
+            "link": 0 if dof < self.translations else self._link_of_joint(joint), "parent": model.dof_parentid[dof],
+            "coordinate": model.jnt_qposadr[joint], "axis": axis,
             "motion": (0, 0, 0, *axis), "armature": model.dof_armature[dof], "damping": model.dof_damping[dof],
             "stiffness": model.jnt_stiffness[joint], "rest": model.qpos_spring[model.jnt_qposadr[joint]],
         }  # fmt: skip
@@ -185,13 +207,8 @@ class _Builder:
                 )
                 is_solved = are_round.all() and self.model.geom_condim[[first, second]].max() == _CONTACT_SIZE
                 contact = self._add_contact(first, second) if is_solved else -1
-                pairs.append(
-                    {
-                        "first": self.colliding.index(first),
-                        "second": self.colliding.index(second),
-                        "constraint": contact,
-                    }
-                )
+                ends = {"first": self.colliding.index(first), "second": self.colliding.index(second)}
+                pairs.append(ends | {"margin": self.model.geom_margin[[first, second]].sum(), "constraint": contact})
         return pairs
 
     def _ancestors(self, body: int) -> set[int]:
@@ -205,18 +222,31 @@ class _Builder:
 
     def _add_contact(self, first: int, second: int) -> int:
         """Its normal points from the `first` geom to the `second`."""
-        bodies = self.model.geom_bodyid[[first, second]]
-        slide, spin, roll = self.model.geom_friction[[first, second]].max(0)
+        model, both = self.model, [first, second]
+        bodies, (slide, spin, roll) = model.geom_bodyid[both], model.geom_friction[both].max(0)
         pushed, pulled = self._ancestors(bodies[1]), self._ancestors(bodies[0])
-        softness = 2 * slide**2 * (1 + slide**2) * self.model.body_invweight0[bodies, 0].sum()
-        own = {"friction": (1, slide, slide, spin, roll, roll), "body": bodies[1], "other_body": bodies[0]}
+        softness = 2 * slide**2 * (1 + slide**2) * model.body_invweight0[bodies, 0].sum()
+        has_friction = np.arange(1, _CONTACT_SIZE) < model.geom_condim[both].max()
+        own = self._response(model.geom_solref[both].mean(0), model.geom_solimp[both].mean(0)) | {
+            "friction": (1, slide, slide, spin, roll, roll), "has_edge": np.tile(has_friction, 2),
+            "margin": model.geom_margin[both].sum(), "body": bodies[1], "other_body": bodies[0],
+        }  # fmt: skip
         return self._add_constraint(
             {dof: {"sign": 1 if dof in pushed else -1} for dof in pushed ^ pulled}, softness, own
         )
 
-    def _add_constraint(self, columns: dict[int, Row], softness: float, own: Row | None = None) -> int:
+    def _response(self, solref: np.ndarray, solimp: np.ndarray) -> Row:
+        """How hard a constraint pushes back, from MuJoCo's solver parameters."""
+        least, most = np.clip(solimp[:2], mujoco.mjMINIMP, mujoco.mjMAXIMP)
+        time_constant = max(solref[0], 2 * self.model.opt.timestep)
+        return {
+            "least_impedance": least, "most_impedance": most, "inverse_width": 1 / solimp[2],
+            "spring": (most * time_constant * solref[1]) ** -2, "damper": 2 / (most * time_constant),
+        }  # fmt: skip
+
+    def _add_constraint(self, columns: dict[int, Row], softness: float, own: Row) -> int:
         self.constraints.append(
-            {"column": len(self.columns), "columns": len(columns), "softness": softness} | (own or {})
+            {"column": len(self.columns), "columns": len(columns), "softness": softness, "has_edge": 1} | own
         )
         self.columns += [{"dof": dof} | columns[dof] for dof in sorted(columns)]
         return len(self.constraints) - 1
@@ -225,20 +255,23 @@ class _Builder:
         model, (normal, friction, *_) = self.model, np.eye(_CONTACT_SIZE)
         rules: list[Row] = []
         for joint in np.flatnonzero(model.jnt_limited):
-            dof = model.jnt_dofadr[joint]
+            dof, response = model.jnt_dofadr[joint], self._response(model.jnt_solref[joint], model.jnt_solimp[joint])
             for sign, end in zip((1, -1), model.jnt_range[joint], strict=True):
                 # Without friction all edges are one, and share its stiffness.
-                limit = self._add_constraint({dof: {"jacobian": sign * normal}}, _EDGES * model.dof_invweight0[dof])
+                limit = self._add_constraint(
+                    {dof: {"jacobian": sign * normal}}, _EDGES * model.dof_invweight0[dof], response
+                )
                 own = {"first": model.jnt_qposadr[joint], "factor": sign, "constant": -sign * end}
                 rules.append(own | {"constraint": limit, "is_limit": True})
         for index in np.flatnonzero(model.eq_active0):
             joints, (offset, ratio) = [model.eq_obj1id[index], model.eq_obj2id[index]], model.eq_data[index, :2]
             dofs, coordinates = model.jnt_dofadr[joints], model.jnt_qposadr[joints]
             columns: dict[int, Row] = {dofs[0]: {"jacobian": friction}, dofs[1]: {"jacobian": -ratio * friction}}
+            response = self._response(model.eq_solref[index], model.eq_solimp[index])
             rules.append({
                 "first": coordinates[0], "second": coordinates[1], "factor": 1, "other_factor": -ratio,
                 "constant": model.qpos0[coordinates] @ (-1, ratio) - offset,
-                "constraint": self._add_constraint(columns, model.dof_invweight0[dofs].sum()),
+                "constraint": self._add_constraint(columns, model.dof_invweight0[dofs].sum(), response),
             })  # fmt: skip
         return rules
 

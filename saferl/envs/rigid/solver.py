@@ -77,7 +77,8 @@ def _check_guess(robot: Table) -> Vector:
             for at in range(constraint.column, constraint.column + constraint.columns):
                 residual += robot.columns[at].jacobian * robot.dofs[robot.columns[at].dof].solution
             constraint.residual = residual
-            wrong += constraint.stiffness * total(edges(residual) * (constraint.active - 0.5) > _TOLERANCE)
+            contradiction = edges(residual) * (constraint.active - 0.5 * constraint.has_edge)
+            wrong += constraint.stiffness * total(contradiction > _TOLERANCE)
     return wrong > 0.0
 
 
@@ -107,7 +108,9 @@ def accelerate(robot: Table) -> None:
         for index in range(setup.constraints):
             each = robot.constraints[index]
             if each.is_on:
-                each.active = where(is_wrong * each.stiffness, edges(each.residual) < 0.0, each.active)
+                each.active = where(
+                    is_wrong * each.stiffness, each.has_edge * (edges(each.residual) < 0.0), each.active
+                )
     setup.is_refused += is_wrong
     for row in range(setup.dofs):
         dofs[row].acceleration = dofs[row].solution

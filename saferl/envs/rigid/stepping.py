@@ -10,7 +10,7 @@ from saferl.envs.rigid.dynamics import find_mass_and_forces, place_links, quater
 from saferl.envs.rigid.solver import accelerate, edges, solve
 from saferl.envs.rigid.spatial import angular, at_point, compose, cross, dot, rotate, rotate_back, turn_by, unit
 from saferl.functional.jit import jit
-from saferl.functional.lanes import Table, Vector, as_tables, inlined, join, kernel, minimum, total, where
+from saferl.functional.lanes import Table, Vector, as_tables, inlined, join, kernel, minimum, where
 
 _DIVERGED = 1e10
 _STAGE_WEIGHTS = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
@@ -83,7 +83,7 @@ def _pressure(robot: Table, sensor: Table, place: Vector) -> Vector:
             apart = place - contact.point
             ahead = dot(apart, contact.normal) * (-1.0 if sensor.at == contact.body else 1.0)
             is_hit = dot(apart, apart) - where(ahead > 0.0, ahead * ahead, 0.0) < sensor.radius**2
-            pressure -= is_hit * contact.stiffness * total(minimum(edges(contact.residual), 0.0))
+            pressure -= is_hit * contact.stiffness * dot(contact.has_edge, minimum(edges(contact.residual), 0.0))
     return pressure
 
 
@@ -99,7 +99,7 @@ def _read_sensor(robot: Table, sensor: Table) -> Vector:
     if sensor.kind == tables.TOUCH:
         return join(_pressure(robot, sensor, place), 0.0, 0.0, 0.0)
     if sensor.kind == tables.PLACE:
-        return join(place + join(coordinates[0].value, coordinates[1].value, coordinates[2].value), 0.0)
+        return join(place + robot.setup[0].place, 0.0)
     if sensor.kind == tables.SPIN:
         return join(vector, 0.0)
     if sensor.kind == tables.ACCELEROMETER:
@@ -113,6 +113,26 @@ def _read_sensor(robot: Table, sensor: Table) -> Vector:
     elif sensor.kind == tables.MAGNETOMETER:
         vector = robot.setup[0].magnetic_field
     return join(rotate_back(sensor.frame, rotate_back(link.rotation, vector)), 0.0)
+
+
+@jit()
+def load(robot: tables.Mechanism, lane: int, qpos: np.ndarray, qvel: np.ndarray, control: np.ndarray) -> None:
+    """Put one copy's state, as MuJoCo lays it out, in a lane."""
+    for at in range(len(robot.coordinates)):
+        robot.coordinates[at].value[0, lane] = qpos[at]
+    for at in range(len(robot.dofs)):
+        robot.dofs[at].velocity[0, lane] = qvel[at]
+    for at in range(len(robot.actuators)):
+        robot.actuators[at].control[0, lane] = control[at]
+
+
+@jit()
+def store(robot: tables.Mechanism, lane: int, qpos: np.ndarray, qvel: np.ndarray, warmstart: np.ndarray) -> None:
+    """Write a lane's state back."""
+    for at in range(len(robot.coordinates)):
+        qpos[at] = robot.coordinates[at].value[0, lane]
+    for at in range(len(robot.dofs)):
+        qvel[at], warmstart[at] = robot.dofs[at].velocity[0, lane], robot.dofs[at].acceleration[0, lane]
 
 
 @jit(nogil=True, error_model="numpy")
@@ -130,7 +150,7 @@ def advance(mechanism: tables.Mechanism, substeps: int, is_watched: bool | np.bo
     for index in range(setup.geoms):
         robot.geoms[index].least, robot.geoms[index].most = join(math.inf, math.inf), join(-math.inf, -math.inf)
 
-    for evaluation in range(substeps * stages + 1):
+    for evaluation in range(substeps * stages + setup.ends_forward):
         place_links(robot)
         find_mass_and_forces(robot)
         find_constraints(robot)

@@ -2,7 +2,8 @@
 
 Everything is seen along the world's axes from the origin of the robot's root. A *link* is what one joint carries
 rigidly; at the model's reference pose its axes are the root's. A *constraint* has six coordinates, as a contact has:
-the normal and the five kinds of friction. It pushes along those of its friction pyramid's ten *edges* that it violates.
+the normal and the five kinds of friction. Its friction pyramid has two *edges* for each kind that applies, and it
+pushes along those that it violates.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 
 from saferl.functional.lanes import record
 
-# Link 0 is the root's translation, and link 1 its rotation.
+# Link 0 is the root's translation, by a free joint or by slides, and link 1 its rotation.
 LINK = record(
     {
         "offset": 3, "centre_of_mass": 3, "long_axes": 6,  # the inertia tensor is least_moment·1 + a·aᵀ + b·bᵀ
@@ -45,17 +46,18 @@ GEOM = record(
     link="i8", kind="i8", radius="f8", half_length="f8", padding="f8", constraint="i8", is_solid="?",
 )  # fmt: skip
 
-PAIR = record({}, first="i8", second="i8", constraint="i8")  # with no constraint, they must not touch
+PAIR = record({}, first="i8", second="i8", margin="f8", constraint="i8")  # with no constraint, they must not touch
 
 # Holds factor·q[first] + other_factor·q[second] + constant at 0, or if it is a limit, above 0.
 RULE = record({}, first="i8", second="i8", factor="f8", other_factor="f8", constant="f8", constraint="i8", is_limit="?")
 
 CONSTRAINT = record(
     {
-        "friction": 6,
+        "friction": 6, "has_edge": 10,
         "point": 3, "normal": 3, "stiffness": 1, "reference": 6, "residual": 6, "active": 10,
         "in_hessian": 10,
     },
+    least_impedance="f8", most_impedance="f8", inverse_width="f8", spring="f8", damper="f8", margin="f8",
     column="i8", columns="i8", softness="f8", body="i8", other_body="i8", is_on="?", was_on="?",
 )  # fmt: skip
 
@@ -65,9 +67,9 @@ ACCELEROMETER, VELOCIMETER, GYRO, MAGNETOMETER, PLACE, SPIN, TOUCH, JOINT_POSITI
 SENSOR = record({"offset": 3, "frame": 9, "reading": 4}, kind="i8", link="i8", at="i8", size="i8", radius="f8")
 
 SETUP = record(
-    {"gravity": 3, "magnetic_field": 3, "heading": 2, "is_refused": 1},
+    {"gravity": 3, "magnetic_field": 3, "place": 3, "heading": 2, "is_refused": 1},  # `place` is the root's
     links="i8", coordinates="i8", dofs="i8", actuators="i8", geoms="i8", pairs="i8", rules="i8", constraints="i8",
-    sensors="i8", timestep="f8", spring="f8", damper="f8", is_runge_kutta="?", is_damped="?",
+    sensors="i8", timestep="f8", is_runge_kutta="?", is_damped="?", ends_forward="?",
 )  # fmt: skip
 
 

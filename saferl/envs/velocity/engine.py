@@ -10,11 +10,16 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from saferl.envs.batched import BatchedEnv, StepResult, signal_columns
+from saferl.envs.compiled import CompiledCopies
+from saferl.envs.rigid.mechanism import build_mechanism, is_supported
+from saferl.envs.rigid.tables import Mechanism
+from saferl.envs.rigid.threads import share_out
 from saferl.envs.simulations import Simulations
+from saferl.envs.velocity import kernels
 from saferl.envs.velocity.tasks import VelocityTask
 from saferl.errors import SettingsError
+from saferl.functional.lanes import LANES
 
-_FIELDS = ("cost", "x_position", "x_velocity")
 _BODY_FIELDS = ("cinert", "cvel", "qfrc_actuator")
 
 
@@ -35,32 +40,51 @@ class VelocityEnv(BatchedEnv):
 
     def __init__(self, task: VelocityTask, num_envs: int, keys: Sequence[str] | None, threads: int) -> None:
         self.task, self.name, self.horizon, self.num_envs = task, task.name, task.horizon, num_envs
-        self.family = task.family
-        self._arguments = task, num_envs, keys, threads
-        self.keys = _FIELDS if keys is None else tuple(keys)
-        self._columns = signal_columns(task.name, self.keys, _FIELDS)
+        self.family, self.threads = task.family, threads
+        self.keys = kernels.FIELDS if keys is None else tuple(keys)
         self._model = model = build_model(task)
+        self.step_seconds = task.substeps * model.opt.timestep
         self._simulations = Simulations(task.name, model, num_envs, threads, persistent=task.sees_bodies)
         batch = self._simulations.batch
-        self._qpos, self._qvel, self._control = batch.bind("qpos"), batch.bind("qvel"), batch.bind("ctrl")
+        self.runners = kernels.Runners(
+            qpos=batch.bind("qpos"),
+            qvel=batch.bind("qvel"),
+            warmstart=batch.bind("qacc_warmstart"),
+            control=batch.bind("ctrl"),
+            places=np.zeros((num_envs, 2)),
+            last_places=np.zeros((num_envs, 2)),
+            steps=np.zeros(num_envs, np.int64),
+            is_left=np.zeros(num_envs, bool),
+            control_range=model.actuator_ctrlrange.copy(),
+            columns=signal_columns(task.name, self.keys, kernels.FIELDS),
+            rules=kernels.compile_task(task, self.step_seconds),
+        )
+        # Officially too, no forward pass follows a step: body positions are read as its last substep left them.
+        self.mechanisms = [build_mechanism(model, ends_forward=False) for _ in range(threads * is_supported(model))]
         self._bodies = (
             None if task.tracked == "coordinates" else batch.bind("xpos" if task.tracked == "torso" else "xipos")
         )
         self._body_fields = [batch.bind(name) for name in _BODY_FIELDS if task.sees_bodies]
-        self.step_seconds = task.substeps * model.opt.timestep
         self._scratch = mujoco.MjData(model)
-        self._steps, self._positions = np.zeros(num_envs, np.int64), np.zeros((num_envs, 2))
+        self._compiled: dict[int, list[CompiledCopies]] = {}
 
         size = self.reset(np.array([0]), np.array([0])).shape[1:]
         self.observation_space = Box(-np.inf, np.inf, size, np.float64)
         self.action_space = Box(*model.actuator_ctrlrange.T.astype(np.float32))
 
     def __getstate__(self) -> tuple:
-        return self._arguments, self._simulations.batch.state, self._steps, self._positions
+        arguments = self.task, self.num_envs, self.keys, self.threads
+        return arguments, self._simulations.batch.state, self.runners.steps, self.runners.last_places
 
     def __setstate__(self, state: tuple) -> None:
         VelocityEnv.__init__(self, *state[0])
-        self._simulations.batch.state[:], self._steps, self._positions = state[1:]
+        self._simulations.batch.state[:], self.runners.steps[:], self.runners.last_places[:] = state[1:]
+
+    def compiled(self, copies: int) -> Sequence[CompiledCopies]:
+        if self.mechanisms and copies not in self._compiled:
+            envs = (VelocityEnv(self.task, copies, self.keys, threads=1) for _ in range(self.threads))
+            self._compiled[copies] = list(map(_CompiledRunners, envs))
+        return self._compiled.get(copies, ())
 
     def largest_step_cost(self, key: str) -> float | None:
         return 1.0 if key == "cost" else None
@@ -71,38 +95,35 @@ class VelocityEnv(BatchedEnv):
     def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, object] | None = None) -> np.ndarray:
         if options:
             raise SettingsError(f"{self.name} takes no reset options; got {list(options)}.")
-        task, model, batch = self.task, self._model, self._simulations.batch
+        task, model, batch, runners = self.task, self._model, self._simulations.batch, self.runners
         with self._simulations:
             batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE)
             for copy, seed in zip(ids, seeds, strict=True):
                 rng = np.random.default_rng(seed)
-                self._qpos[copy] += task.reset_noise * rng.uniform(-1, 1, model.nq)
+                runners.qpos[copy] += task.reset_noise * rng.uniform(-1, 1, model.nq)
                 noise = rng.standard_normal(model.nv) if task.normal_velocity_noise else rng.uniform(-1, 1, model.nv)
-                self._qvel[copy] = task.reset_noise * noise
+                runners.qvel[copy] = task.reset_noise * noise
             batch.forward(ids)
-        self._steps[ids], self._positions[ids] = 0, self._track(self._qpos, self._bodies, ids)
-        return self._observe(ids, self._qpos[ids], self._qvel[ids], stepped=False)
+        runners.steps[ids], runners.last_places[ids] = 0, self._track(runners.qpos, self._bodies, ids)
+        return self._with_bodies(kernels.observe(runners, ids), ids, stepped=False)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> StepResult:
-        task = self.task
-        self._control[ids] = actions
-        # No forward pass follows: officially too, body positions are read as the last substep left them.
-        with self._simulations:
-            self._simulations.batch.step(ids, task.substeps)
-        qpos, qvel, positions = self._qpos[ids], self._qvel[ids], self._track(self._qpos, self._bodies, ids)
-        velocity = (positions - self._positions[ids]) / self.step_seconds
-        self._positions[ids] = positions
-        self._steps[ids] += 1
+        def job(robot: Mechanism, some: np.ndarray, theirs: np.ndarray) -> int:
+            return kernels.run_in_lanes((self.runners, robot), some, theirs)
 
-        signals = np.empty((len(ids), 1 + len(_FIELDS)))
-        effort = np.square(actions, dtype=float).sum(1)
-        signals[:, 0] = task.forward_weight * velocity[:, 0] + task.alive_reward - task.control_weight * effort
-        speed = velocity[:, 0] if self._bodies is None else np.hypot(velocity[:, 0], velocity[:, 1])
-        signals[:, 1], signals[:, 2], signals[:, 3] = speed > task.speed_limit, positions[:, 0], velocity[:, 0]
-        obs = self._observe(ids, qpos, qvel, stepped=True)
-        return StepResult(
-            obs, signals[:, self._columns], self._has_fallen(qpos, qvel), self._steps[ids] >= task.horizon
-        )
+        if not self.mechanisms:
+            self.runners.control[ids] = actions
+            self.simulate(ids)
+        elif share_out(job, self.mechanisms, ids, np.ascontiguousarray(actions, np.float64)):
+            self.simulate(ids[self.runners.is_left[ids]])
+        obs, *outcome = kernels.score((self.runners,), ids, True)
+        return StepResult(self._with_bodies(obs, ids, stepped=True), *outcome)
+
+    def simulate(self, ids: np.ndarray) -> None:
+        """Move the copies `ids` by MuJoCo, under the controls that they hold."""
+        with self._simulations:
+            self._simulations.batch.step(ids, self.task.substeps)
+        self.runners.places[ids] = self._track(self.runners.qpos, self._bodies, ids)
 
     def restore(self, ids: np.ndarray, states: Mapping[str, np.ndarray]) -> None:
         """Put copies in states recorded from the official engine."""
@@ -110,11 +131,11 @@ class VelocityEnv(BatchedEnv):
         for name in ("qpos", "qvel", "qacc_warmstart"):
             self._simulations.batch.bind(name)[ids] = states[name]
         bodies = states["xpos" if self.task.tracked == "torso" else "xipos"]
-        self._positions[ids] = self._track(states["qpos"], bodies, np.arange(len(ids)))
+        self.runners.last_places[ids] = self._track(states["qpos"], bodies, np.arange(len(ids)))
 
     def pose(self, copy: int) -> tuple[mujoco.MjModel, mujoco.MjData]:
         """One copy with its bodies placed, to draw it."""
-        self._scratch.qpos = self._qpos[copy]
+        self._scratch.qpos = self.runners.qpos[copy]
         mujoco.mj_fwdPosition(self._model, self._scratch)
         return self._model, self._scratch
 
@@ -125,23 +146,12 @@ class VelocityEnv(BatchedEnv):
             return bodies[rows, 1, :2]
         return self._model.body_mass @ bodies[rows, :, :2] / self._model.body_mass.sum()
 
-    def _has_fallen(self, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
-        task = self.task
-        if not task.alive_reward:
-            return np.zeros(len(qpos), bool)
-        height = qpos[:, task.unseen_positions]
-        fallen = (height <= task.heights[0]) | (height >= task.heights[1]) | (abs(qpos[:, 2]) >= task.largest_tilt)
-        if task.largest_state < np.inf:
-            fallen |= np.maximum(abs(qpos[:, 2:]).max(1), abs(qvel).max(1)) >= task.largest_state
-        return fallen
-
-    def _observe(self, ids: np.ndarray, qpos: np.ndarray, qvel: np.ndarray, stepped: bool) -> np.ndarray:
-        limit = self.task.largest_seen_velocity
-        parts = [qpos[:, self.task.unseen_positions :], np.minimum(np.maximum(qvel, -limit), limit)]
-        if self.task.sees_bodies:
-            parts += [field[ids].reshape(len(ids), -1) for field in self._body_fields]
-            parts.append(self._contact_forces(ids) if stepped else np.zeros((len(ids), 6 * self._model.nbody)))
-        return np.concatenate(parts, axis=1)
+    def _with_bodies(self, obs: np.ndarray, ids: np.ndarray, stepped: bool) -> np.ndarray:
+        if not self.task.sees_bodies:
+            return obs
+        fields = [field[ids].reshape(len(ids), -1) for field in self._body_fields]
+        forces = self._contact_forces(ids) if stepped else np.zeros((len(ids), 6 * self._model.nbody))
+        return np.concatenate([obs, *fields, forces], axis=1)
 
     def _contact_forces(self, ids: np.ndarray) -> np.ndarray:
         """Those of the last Runge–Kutta stage, as officially. A sensor would give the first stage's."""
@@ -150,3 +160,19 @@ class VelocityEnv(BatchedEnv):
             mujoco.mj_rnePostConstraint(self._model, self._simulations.batch.get_data(copy, self._scratch))
             forces[row] = self._scratch.cfrc_ext
         return forces.reshape(len(ids), -1)
+
+
+class _CompiledRunners(CompiledCopies):
+    """Python is entered only for the steps that the kernels refuse."""
+
+    kernels = kernels.run_in_lanes, kernels.score
+    lanes = LANES
+
+    def __init__(self, env: VelocityEnv) -> None:
+        self._env, self.arrays = env, (env.runners, *env.mechanisms)
+
+    def reset(self, ids: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        return self._env.reset(ids, seeds)
+
+    def continue_step(self, ids: np.ndarray) -> None:
+        self._env.simulate(ids[self._env.runners.is_left[ids]])
