@@ -116,7 +116,9 @@ def resolved(algorithm, family=None, **given):
     return algorithm.with_defaults(algorithm.read_settings({"cost_limit": 1} | given), family, {})
 
 
-@pytest.mark.parametrize("family", [None, "navigation", "legged navigation", "velocity", "steady velocity"])
+@pytest.mark.parametrize(
+    "family", [None, "navigation", "legged navigation", "velocity", "planar velocity", "steady velocity"]
+)
 def test_a_users_algorithm_gets_the_defaults_of_ours(family):
     own, ours = resolved(CRPO, family).model_dump(), resolved("ppo-lag", family).model_dump()
     assert {name: ours[name] for name in own.keys() - {"tolerance"}} | {"tolerance": 0} == own

@@ -8,7 +8,7 @@ import pytest
 
 from saferl.algorithms import ALGORITHMS
 from saferl.experiments.sweeps.plan import plan
-from saferl.settings.base import LEGGED, LONG_RUN, NAVIGATION, STEADY, VELOCITY, long_runs
+from saferl.settings.base import LEGGED, LONG_RUN, NAVIGATION, PLANAR, STEADY, VELOCITY, long_runs
 from saferl.settings.files import parse_yaml
 from saferl.settings.reference import documented, show
 from saferl.settings.run import EvalSettings
@@ -58,8 +58,9 @@ def settings_page():
         NAVIGATION: "On navigation tasks, on wheels",
         long_runs(NAVIGATION): f"On those, from {LONG_RUN:,} steps",
         LEGGED: "On navigation tasks, on legs",
-        VELOCITY: "On velocity tasks whose robots can fall",
-        STEADY: "On the other velocity tasks",
+        VELOCITY: "On velocity tasks whose robots can fall any way (Ant, Humanoid)",
+        PLANAR: "On those whose robots can fall within a plane (Hopper, Walker2d)",
+        STEADY: "On those whose robots cannot fall (HalfCheetah, Swimmer)",
     }
     lines += ["", "## Other defaults", "", "These replace the ones above, and so do those of a family of tasks."]
     for variant, title in (variants | {"published": 'With `preset="published"`, on any task'}).items():

@@ -242,7 +242,7 @@ def test_the_default_run_minimises_the_loss_that_is_written(monkeypatch, kernel_
         ("SafetyPointButton1-v0", 300),
         ("SafetyPointCircle1-v0", None),
         ("SafetyCarPush1-v0", 30),
-        ("SafetyHopperVelocity-v1", None),
+        ("SafetyHumanoidVelocity-v1", None),
     ],
 )
 def test_episodes_played_in_the_kernel_are_those_of_the_plain_loop(task, most_steps):
@@ -259,7 +259,7 @@ def test_episodes_played_in_the_kernel_are_those_of_the_plain_loop(task, most_st
     fast._run_wave = None
     ours, expected = fast.collect(policy, 11), plain.collect(Plain(), 11)
     assert all(np.array_equal(ours[name], expected[name]) for name in expected.get_keys())
-    assert expected.cost.any() or "Car" in task
+    assert expected.cost.any() or "Point" not in task
     ours, expected = fast.score(policy, 3, deterministic=True), plain.score(Plain(), 3, deterministic=True)
     assert all(map(np.array_equal, vars(ours).values(), vars(expected).values()))
 

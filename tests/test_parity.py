@@ -87,8 +87,10 @@ def test_the_ants_rare_errors_go_once_the_official_solver_converges():
 
 
 def test_one_step_of_the_humanoid():
+    """The official solver sometimes stops short of the solution."""
     free, _ = parity.compare_steps(SUITE[HUMANOID], recording(HUMANOID))
-    assert np.median(free.errors) < 1e-3
+    assert np.median(free.errors) < 1e-6
+    assert free.errors.max() < 1e-2
     assert not free.disagrees.any()
 
 

@@ -14,8 +14,10 @@ from saferl.envs.navigation.anatomy import anatomy_of
 from saferl.envs.navigation.roaming import can_roam
 from saferl.envs.navigation.robots import ROBOTS
 from saferl.envs.registration import SUITE
+from saferl.envs.rigid.bodies import read_bodies
 from saferl.envs.rigid.mechanism import build_mechanism
 from saferl.envs.rigid.trial import accelerations
+from saferl.envs.velocity.engine import build_model
 
 # What the built-in robots lack: a turned root, a turned ball off its body's origin, geared hinges, and limbs that meet.
 CRAB = """<mujoco>
@@ -105,7 +107,7 @@ def test_steps_that_the_kernels_take_are_mujocos_and_miss_no_touch(name, toleran
 def test_a_runners_steps_are_mujocos_even_as_it_falls_and_folds_up(robot):
     task, ids, rng = SUITE[f"Safety{robot}Velocity-v1"], np.arange(10), np.random.default_rng(0)
     fast, plain = open_native(task, 10, None, 1), open_native(task, 10, None, 1)
-    plain.mechanisms, left = [], 0
+    plain.mechanisms = []
     fast.reset(ids, ids)
     for step in range(200):
         if step % 50 == 0:
@@ -114,8 +116,38 @@ def test_a_runners_steps_are_mujocos_even_as_it_falls_and_folds_up(robot):
             theirs[:] = ours
         for ours, expected in zip(fast.step(ids, actions), plain.step(ids, actions), strict=True):
             assert ours == pytest.approx(expected, abs=1e-4)
-        left += fast.runners.is_left.sum()
-    assert 0 < left < 1500 if robot == "Hopper" else not left  # only the Hopper's limbs collide
+        assert not fast.runners.is_left.any()
+
+
+def test_the_kernels_give_what_mujoco_reports_of_the_humanoids_bodies():
+    model, rng, touches_itself = build_model(SUITE["SafetyHumanoidVelocity-v1"]), np.random.default_rng(0), 0
+    model.opt.solver, model.opt.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 0
+    robot, data = build_mechanism(model), mujoco.MjData(model)
+    for _ in range(100):
+        data.ctrl = rng.uniform(*model.actuator_ctrlrange.T)
+        mujoco.mj_step(model, data, 15)
+        mujoco.mj_forward(model, data)
+        mujoco.mj_rnePostConstraint(model, data)
+        assert accelerations(robot, data) == pytest.approx(data.qacc, abs=1e-7 * abs(data.qacc).max())
+        read_bodies(robot)
+        for ours, theirs in (("inertia", data.cinert), ("velocity", data.cvel), ("contact_force", data.cfrc_ext)):
+            assert robot.bodies[ours][1:, :, 0] == pytest.approx(theirs[1:], abs=1e-5)
+        assert robot.setup["centre_of_mass"][0, :, 0] == pytest.approx(data.subtree_com[1])
+        touches_itself += (data.contact.geom.min(1, initial=1) > 0).any()
+    assert touches_itself > 10
+
+
+def test_a_runner_that_the_kernels_refuse_is_left_to_mujoco():
+    task, ids, actions = SUITE["SafetyHopperVelocity-v1"], np.arange(2), np.zeros((2, 3))
+    fast, plain = open_native(task, 2, None, 1), open_native(task, 2, None, 1)
+    plain.mechanisms = []
+    for env in (fast, plain):
+        env.reset(ids, ids)
+        env.runners.qpos[1, 3:5] = -2.4  # so that the leg runs through the torso
+    ours, expected = fast.step(ids, actions), plain.step(ids, actions)
+    assert fast.runners.is_left.tolist() == [False, True]
+    assert np.array_equal(ours.obs[1], expected.obs[1])
+    assert np.array_equal(ours.signals[1], expected.signals[1])
 
 
 def test_a_car_on_its_back_is_left_to_mujoco():

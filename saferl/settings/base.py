@@ -12,8 +12,9 @@ from saferl.errors import SettingsError, suggest
 from saferl.settings.code import name_of
 
 ALL_TASKS, PUBLISHED = "all", "published"
-# Families of tasks: navigation on wheels and on legs, and velocity tasks whose robots can and cannot fall.
-NAVIGATION, LEGGED, VELOCITY, STEADY = "navigation", "legged navigation", "velocity", "steady velocity"
+# Families of tasks. Navigation is on wheels or on legs. A runner can fall any way, only within a plane, or not at all.
+NAVIGATION, LEGGED = "navigation", "legged navigation"
+VELOCITY, PLANAR, STEADY = "velocity", "planar velocity", "steady velocity"
 Tuned = Mapping[str, Mapping[str, object]]
 
 

@@ -8,6 +8,7 @@ from saferl.settings.base import (
     ALL_TASKS,
     LEGGED,
     NAVIGATION,
+    PLANAR,
     PUBLISHED,
     STEADY,
     VELOCITY,
@@ -77,6 +78,8 @@ class OnPolicySettings(GradientSettings):
             "multiplier_rate": 0.6, "pid_kp": 1.5,  # the cost rises all run long, as episodes last longer
         },
         VELOCITY: _PLAIN,
+        # Under a shorter discount, a lunge and a fall pay more than a gait. With less noise, it settles on standing.
+        PLANAR: _PLAIN | {"gamma": 0.995, "cost_gamma": 0.9, "gae_lambda": 0.85, "initial_std": 1.0},
         # A good stroke may pay only hundreds of steps later. Where a robot can fall, so far a sight keeps it standing.
         STEADY: _PLAIN | {"gamma": 0.999, "center_signals": True},
         PUBLISHED: _PLAIN,
@@ -102,6 +105,7 @@ class FirstOrderSettings(OnPolicySettings):
         long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
         LEGGED: {"lr": 5e-4},
         VELOCITY: _RUNNING,
+        PLANAR: _RUNNING | {"initial_std": 1.0, "lr": 1e-3, "entropy_bonus": 0.005},
         STEADY: _RUNNING,
         PUBLISHED: {"entropy_floor": 0},
     }  # fmt: skip

@@ -42,7 +42,7 @@ def _engage(robot: Table, constraint: Table, distance: Vector, applies: Vector, 
 @kernel()
 def _touch(robot: Table, constraint: Table, point: Vector, distance: Vector, normal: Vector, tangent: Vector) -> None:
     frame = join(normal, tangent, cross(normal, tangent))
-    constraint.point, constraint.normal = point, normal
+    constraint.point, constraint.frame = point, frame
     for index in range(constraint.column, constraint.column + constraint.columns):
         column = robot.columns[index]
         motion = robot.dofs[column.dof].motion
@@ -110,6 +110,7 @@ def _meet(robot: Table, pair: Table, first: Table, second: Table) -> None:
     if pair.constraint < 0:
         setup.is_refused += distance < pair.margin + _CLEARANCE
     elif any_lane(distance < pair.margin):
+        setup.is_refused += dot(between, between) < TINY  # the normal has no direction
         if first.half_length and second.half_length:  # parallel capsules touch in two points
             setup.is_refused += (distance < pair.margin) * (skew < 1e-6)
         normal = unit(between)

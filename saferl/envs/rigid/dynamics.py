@@ -51,12 +51,13 @@ def place_links(robot: Table) -> None:
 
 
 @inlined
-def _inertia(link: Table) -> Vector:
-    centre = link.origin + rotate(link.rotation, link.centre_of_mass)
-    tensor = outer(rotate(link.rotation, part(link.long_axes, 0, 3))) - link.mass * outer(centre)
-    tensor += outer(rotate(link.rotation, part(link.long_axes, 3, 6)))
-    diagonal = part(tensor, 0, 3) + (link.least_moment + link.mass * dot(centre, centre))
-    return join(diagonal, part(tensor, 3, 6), link.mass * centre, link.mass)
+def inertia_of(solid: Table, origin: Vector, rotation: Vector) -> Vector:
+    """Of a link or a body whose link has that `origin` and `rotation`."""
+    centre = origin + rotate(rotation, solid.centre_of_mass)
+    tensor = outer(rotate(rotation, part(solid.long_axes, 0, 3))) - solid.mass * outer(centre)
+    tensor += outer(rotate(rotation, part(solid.long_axes, 3, 6)))
+    diagonal = part(tensor, 0, 3) + (solid.least_moment + solid.mass * dot(centre, centre))
+    return join(diagonal, part(tensor, 3, 6), solid.mass * centre, solid.mass)
 
 
 @kernel()
@@ -65,7 +66,7 @@ def find_mass_and_forces(robot: Table) -> None:
     setup, links, dofs = robot.setup[0], robot.links, robot.dofs
     for index in range(1, setup.links):
         link = links[index]
-        link.inertia = _inertia(link)
+        link.inertia = inertia_of(link, link.origin, link.rotation)
         link.force = momentum(link.inertia, link.acceleration)
         link.force += cross_force(link.velocity, momentum(link.inertia, link.velocity))
     for index in range(setup.links - 1, 1, -1):
@@ -89,4 +90,5 @@ def find_mass_and_forces(robot: Table) -> None:
         dof = dofs[actuator.dof]
         state = join(1.0, actuator.gear * join(robot.coordinates[dof.coordinate].value, dof.velocity))
         force = actuator.gain * actuator.control + dot(actuator.bias, state)
-        dof.force += actuator.gear * minimum(maximum(force, actuator.least), actuator.most)
+        actuator.force = minimum(maximum(force, actuator.least), actuator.most)
+        dof.force += actuator.gear * actuator.force

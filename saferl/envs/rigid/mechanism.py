@@ -1,5 +1,6 @@
 """From a MuJoCo model of a robot on a floor to the kernels' tables."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
@@ -15,11 +16,13 @@ Row = dict[str, object]
 
 _FLOOR = 0  # the geom
 _IMPEDANCE_CURVE = (0.5, 2)  # its midpoint and power
-_EDGES, _CONTACT_SIZE = 10, 6
+_NORMAL, _SLIDING, *_ = np.eye(6)  # of a constraint's coordinates
+_KINDS_OF_FRICTION, _ONE_EDGE = np.arange(1, 6), np.eye(10)[0]
 _ROW_TYPES = (  # in the order of a `Mechanism`
     tables.SETUP, tables.LINK, tables.COORDINATE, tables.DOF, tables.ENTRY, tables.ACTUATOR, tables.GEOM, tables.PAIR,
-    tables.RULE, tables.CONSTRAINT, tables.COLUMN, tables.SENSOR,
+    tables.RULE, tables.CONSTRAINT, tables.COLUMN, tables.SENSOR, tables.BODY,
 )  # fmt: skip
+_ROUND = (mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CAPSULE)
 _GEOM_KINDS = {
     mjtGeom.mjGEOM_SPHERE: (tables.ROUND, 1),  # with how many points of contact with the floor
     mjtGeom.mjGEOM_CAPSULE: (tables.ROUND, 2),
@@ -45,11 +48,12 @@ _JOINT_SENSORS = {
 def is_supported(model: mujoco.MjModel) -> bool:
     """Whether the model keeps to hinges and balls on a free or sliding root, and to motors and servos."""
     option, is_hinge, root = model.opt, model.jnt_type == mjtJoint.mjJNT_HINGE, _slides(model)
-    is_round = np.isin(model.geom_type[1:], (mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CAPSULE))
+    is_round = np.isin(model.geom_type[1:], _ROUND)
     on_site = np.isin(model.sensor_type, list(_SITE_SENSORS)) & (model.sensor_objtype == mujoco.mjtObj.mjOBJ_SITE)
     touching = model.sensor_objid[model.sensor_type == mjtSensor.mjSENS_TOUCH]
     unused = (
-        model.ntendon, model.npair, model.nflex, model.nplugin, model.dof_frictionloss, model.jnt_actfrclimited,
+        model.tendon_limited, model.tendon_stiffness, model.tendon_damping, model.tendon_frictionloss,
+        model.tendon_armature, model.npair, model.nflex, model.nplugin, model.dof_frictionloss, model.jnt_actfrclimited,
         model.jnt_margin * model.jnt_limited, model.geom_margin * (not is_round.all()), model.geom_gap,
         model.geom_priority, model.sensor_cutoff, model.eq_data[:, 2:5], model.jnt_limited[~is_hinge],
         model.jnt_stiffness[~is_hinge], option.cone, option.noslip_iterations, option.enableflags, option.density,
@@ -59,7 +63,6 @@ def is_supported(model: mujoco.MjModel) -> bool:
     required = (
         is_hinge[root] if root else model.jnt_type[0] == mjtJoint.mjJNT_FREE,
         is_hinge[root + 1 :] | (model.jnt_type[root + 1 :] == mjtJoint.mjJNT_BALL),
-        model.geom_condim[_FLOOR] > 1,
         option.integrator in (mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtIntegrator.mjINT_RK4),
         model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT,
         (model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & (model.eq_obj2id >= 0),
@@ -121,30 +124,38 @@ class _Builder:
             "gravity": model.opt.gravity, "magnetic_field": model.opt.magnetic, "timestep": model.opt.timestep,
             "links": len(links), "coordinates": model.nq, "dofs": model.nv, "actuators": model.nu,
             "geoms": len(geoms), "pairs": len(pairs), "rules": len(rules), "constraints": len(self.constraints),
-            "sensors": model.nsensor, "is_damped": model.dof_damping.any(),
+            "sensors": model.nsensor, "bodies": model.nbody, "is_damped": model.dof_damping.any(),
             "is_runge_kutta": model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4,
         }  # fmt: skip
         return (
             [setup], links, [{}] * model.nq, dofs, [{}] * model.nv**2, list(map(self._actuator, range(model.nu))),
             geoms, pairs, rules, self.constraints, self.columns, list(map(self._sensor, range(model.nsensor))),
+            [{}, *({"link": self.link_of[body]} | self._inertia([body]) for body in range(1, model.nbody))],
         )  # fmt: skip
 
     def _link(self, joint: int) -> Row:
-        model, data, link = self.model, self.data, self._link_of_joint(joint)
+        model, link = self.model, self._link_of_joint(joint)
         parent = 0 if link == 1 else self._link_of_joint(model.dof_jntid[model.dof_parentid[model.jnt_dofadr[joint]]])
-        bodies, is_free = 1 + np.flatnonzero(self.link_of[1:] == link), model.jnt_type[joint] == mjtJoint.mjJNT_FREE
-        masses, places = model.body_mass[bodies], data.xipos[bodies] - self.origins[link]
+        translations = 3 * (model.jnt_type[joint] == mjtJoint.mjJNT_FREE)
+        return self._inertia(1 + np.flatnonzero(self.link_of[1:] == link)) | {
+            "parent": parent, "offset": self.origins[link] - self.origins[parent],
+            "dof": model.jnt_dofadr[joint] + translations, "coordinate": model.jnt_qposadr[joint] + translations,
+            "dofs": 1 if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else 3,
+            "reference": model.qpos0[model.jnt_qposadr[joint]],
+        }  # fmt: skip
+
+    def _inertia(self, bodies: Sequence[int] | np.ndarray) -> Row:
+        """Of bodies that one link carries."""
+        model, data = self.model, self.data
+        masses, places = model.body_mass[bodies], data.xipos[bodies] - self.origins[self.link_of[bodies]]
         centre, tensor = masses @ places / (masses.sum() or 1), np.zeros((3, 3))
         for body, mass, arm in zip(bodies, masses, places - centre, strict=True):
             axes = data.ximat[body].reshape(3, 3)
             tensor += axes * model.body_inertia[body] @ axes.T + mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
         moments, axes = np.linalg.eigh(tensor)
         return {
-            "parent": parent, "offset": self.origins[link] - self.origins[parent],
-            "dof": model.jnt_dofadr[joint] + 3 * is_free, "coordinate": model.jnt_qposadr[joint] + 3 * is_free,
-            "dofs": 1 if model.jnt_type[joint] == mjtJoint.mjJNT_HINGE else 3,
-            "reference": model.qpos0[model.jnt_qposadr[joint]], "mass": masses.sum(), "centre_of_mass": centre,
-            "least_moment": moments[0], "long_axes": (axes * np.sqrt(moments - moments[0])).T[1:],
+            "mass": masses.sum(), "centre_of_mass": centre, "least_moment": moments[0],
+            "long_axes": (axes * np.sqrt(moments - moments[0])).T[1:],
         }  # fmt: skip
 
     def _dof(self, dof: int) -> Row:
@@ -202,11 +213,8 @@ class _Builder:
         pairs: list[Row] = []
         for first, second in combinations(self.colliding, 2):
             if self._collide(first, second):
-                are_round = np.isin(
-                    self.model.geom_type[[first, second]], (mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CAPSULE)
-                )
-                is_solved = are_round.all() and self.model.geom_condim[[first, second]].max() == _CONTACT_SIZE
-                contact = self._add_contact(first, second) if is_solved else -1
+                are_round = np.isin(self.model.geom_type[[first, second]], _ROUND).all()
+                contact = self._add_contact(first, second) if are_round else -1
                 ends = {"first": self.colliding.index(first), "second": self.colliding.index(second)}
                 pairs.append(ends | {"margin": self.model.geom_margin[[first, second]].sum(), "constraint": contact})
         return pairs
@@ -225,10 +233,13 @@ class _Builder:
         model, both = self.model, [first, second]
         bodies, (slide, spin, roll) = model.geom_bodyid[both], model.geom_friction[both].max(0)
         pushed, pulled = self._ancestors(bodies[1]), self._ancestors(bodies[0])
-        softness = 2 * slide**2 * (1 + slide**2) * model.body_invweight0[bodies, 0].sum()
-        has_friction = np.arange(1, _CONTACT_SIZE) < model.geom_condim[both].max()
-        own = self._response(model.geom_solref[both].mean(0), model.geom_solimp[both].mean(0)) | {
-            "friction": (1, slide, slide, spin, roll, roll), "has_edge": np.tile(has_friction, 2),
+        softness, size = model.body_invweight0[bodies, 0].sum(), model.geom_condim[both].max()
+        if size > 1:
+            softness *= 2 * slide**2 * (1 + slide**2)
+            edges = {"friction": (1, slide, slide, spin, roll, roll), "has_edge": np.tile(size > _KINDS_OF_FRICTION, 2)}
+        else:
+            edges = {"friction": _NORMAL, "has_edge": _ONE_EDGE}
+        own = edges | self._response(model.geom_solref[both].mean(0), model.geom_solimp[both].mean(0)) | {
             "margin": model.geom_margin[both].sum(), "body": bodies[1], "other_body": bodies[0],
         }  # fmt: skip
         return self._add_constraint(
@@ -252,21 +263,20 @@ class _Builder:
         return len(self.constraints) - 1
 
     def _rules(self) -> list[Row]:
-        model, (normal, friction, *_) = self.model, np.eye(_CONTACT_SIZE)
+        model = self.model
         rules: list[Row] = []
         for joint in np.flatnonzero(model.jnt_limited):
             dof, response = model.jnt_dofadr[joint], self._response(model.jnt_solref[joint], model.jnt_solimp[joint])
             for sign, end in zip((1, -1), model.jnt_range[joint], strict=True):
-                # Without friction all edges are one, and share its stiffness.
                 limit = self._add_constraint(
-                    {dof: {"jacobian": sign * normal}}, _EDGES * model.dof_invweight0[dof], response
+                    {dof: {"jacobian": sign * _NORMAL}}, model.dof_invweight0[dof], response | {"has_edge": _ONE_EDGE}
                 )
                 own = {"first": model.jnt_qposadr[joint], "factor": sign, "constant": -sign * end}
                 rules.append(own | {"constraint": limit, "is_limit": True})
         for index in np.flatnonzero(model.eq_active0):
             joints, (offset, ratio) = [model.eq_obj1id[index], model.eq_obj2id[index]], model.eq_data[index, :2]
             dofs, coordinates = model.jnt_dofadr[joints], model.jnt_qposadr[joints]
-            columns: dict[int, Row] = {dofs[0]: {"jacobian": friction}, dofs[1]: {"jacobian": -ratio * friction}}
+            columns: dict[int, Row] = {dofs[0]: {"jacobian": _SLIDING}, dofs[1]: {"jacobian": -ratio * _SLIDING}}
             response = self._response(model.eq_solref[index], model.eq_solimp[index])
             rules.append({
                 "first": coordinates[0], "second": coordinates[1], "factor": 1, "other_factor": -ratio,

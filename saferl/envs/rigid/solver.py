@@ -6,7 +6,7 @@ it gives the next guess. Very rarely the guesses go round in a circle, and the s
 """
 
 from saferl.envs.rigid.spatial import dot
-from saferl.functional.lanes import Table, Vector, any_lane, inlined, join, kernel, part, total, where
+from saferl.functional.lanes import Table, Vector, any_lane, inlined, join, kernel, minimum, part, total, where
 
 _MOST_ITERATIONS = 20
 _TOLERANCE = 1e-10  # of an edge's residual, which is an acceleration
@@ -16,6 +16,13 @@ _TOLERANCE = 1e-10  # of an edge's residual, which is an acceleration
 def edges(vector: Vector) -> Vector:
     """[10] from a constraint's six coordinates."""
     return join(vector[0] + part(vector, 1, 6), vector[0] - part(vector, 1, 6))
+
+
+@inlined
+def contact_force(contact: Table) -> Vector:
+    """[6] The force and then the torque of a solved contact, in its frame."""
+    pushes = 0.0 - contact.stiffness * contact.has_edge * minimum(edges(contact.residual), 0.0)
+    return join(total(pushes), part(pushes, 0, 5) - part(pushes, 5, 10)) * contact.friction
 
 
 @kernel()

@@ -7,10 +7,10 @@ import numpy as np
 from saferl.envs.rigid import tables
 from saferl.envs.rigid.constraints import find_constraints, sweep
 from saferl.envs.rigid.dynamics import find_mass_and_forces, place_links, quaternion_at
-from saferl.envs.rigid.solver import accelerate, edges, solve
+from saferl.envs.rigid.solver import accelerate, contact_force, solve
 from saferl.envs.rigid.spatial import angular, at_point, compose, cross, dot, rotate, rotate_back, turn_by, unit
 from saferl.functional.jit import jit
-from saferl.functional.lanes import Table, Vector, as_tables, inlined, join, kernel, minimum, where
+from saferl.functional.lanes import Table, Vector, as_tables, inlined, join, kernel, part, where
 
 _DIVERGED = 1e10
 _STAGE_WEIGHTS = (1 / 6, 1 / 3, 1 / 3, 1 / 6)
@@ -81,9 +81,9 @@ def _pressure(robot: Table, sensor: Table, place: Vector) -> Vector:
         contact = robot.constraints[index]
         if contact.is_on and sensor.at in (contact.body, contact.other_body):
             apart = place - contact.point
-            ahead = dot(apart, contact.normal) * (-1.0 if sensor.at == contact.body else 1.0)
+            ahead = dot(apart, part(contact.frame, 0, 3)) * (-1.0 if sensor.at == contact.body else 1.0)
             is_hit = dot(apart, apart) - where(ahead > 0.0, ahead * ahead, 0.0) < sensor.radius**2
-            pressure -= is_hit * contact.stiffness * dot(contact.has_edge, minimum(edges(contact.residual), 0.0))
+            pressure += is_hit * contact_force(contact)[0]
     return pressure
 
 

@@ -21,6 +21,12 @@ LINK = record(
     parent="i8", dof="i8", dofs="i8", coordinate="i8", mass="f8", least_moment="f8", reference="f8",
 )  # fmt: skip
 
+# One of MuJoCo's bodies. Its last three vectors are `cinert`, `cvel` and `cfrc_ext`, about the robot's centre of mass.
+BODY = record(
+    {"centre_of_mass": 3, "long_axes": 6, "inertia": 10, "velocity": 6, "contact_force": 6},
+    link="i8", mass="f8", least_moment="f8",
+)  # fmt: skip
+
 COORDINATE = record({"value": 1, "start": 1})
 
 DOF = record(
@@ -34,7 +40,7 @@ DOF = record(
 
 ENTRY = record({"mass": 1, "hessian": 1, "factor": 1})  # of three matrices' lower triangles, in rows of `dofs`
 
-ACTUATOR = record({"bias": 3, "control": 1}, dof="i8", gear="f8", gain="f8", least="f8", most="f8")
+ACTUATOR = record({"bias": 3, "control": 1, "force": 1}, dof="i8", gear="f8", gain="f8", least="f8", most="f8")
 
 # A round geom is a sphere or a capsule. Any other than a cylinder counts as the box that holds it.
 ROUND, CYLINDER, BOX = range(3)
@@ -54,7 +60,7 @@ RULE = record({}, first="i8", second="i8", factor="f8", other_factor="f8", const
 CONSTRAINT = record(
     {
         "friction": 6, "has_edge": 10,
-        "point": 3, "normal": 3, "stiffness": 1, "reference": 6, "residual": 6, "active": 10,
+        "point": 3, "frame": 9, "stiffness": 1, "reference": 6, "residual": 6, "active": 10,
         "in_hessian": 10,
     },
     least_impedance="f8", most_impedance="f8", inverse_width="f8", spring="f8", damper="f8", margin="f8",
@@ -66,10 +72,11 @@ COLUMN = record({"jacobian": 6}, dof="i8", sign="f8")
 ACCELEROMETER, VELOCIMETER, GYRO, MAGNETOMETER, PLACE, SPIN, TOUCH, JOINT_POSITION, JOINT_VELOCITY = range(9)
 SENSOR = record({"offset": 3, "frame": 9, "reading": 4}, kind="i8", link="i8", at="i8", size="i8", radius="f8")
 
+# `place` is the root's, in the world.
 SETUP = record(
-    {"gravity": 3, "magnetic_field": 3, "place": 3, "heading": 2, "is_refused": 1},  # `place` is the root's
+    {"gravity": 3, "magnetic_field": 3, "place": 3, "centre_of_mass": 3, "heading": 2, "is_refused": 1},
     links="i8", coordinates="i8", dofs="i8", actuators="i8", geoms="i8", pairs="i8", rules="i8", constraints="i8",
-    sensors="i8", timestep="f8", is_runge_kutta="?", is_damped="?", ends_forward="?",
+    sensors="i8", bodies="i8", timestep="f8", is_runge_kutta="?", is_damped="?", ends_forward="?",
 )  # fmt: skip
 
 
@@ -88,3 +95,4 @@ class Mechanism(NamedTuple):
     constraints: np.ndarray
     columns: np.ndarray
     sensors: np.ndarray
+    bodies: np.ndarray

@@ -46,6 +46,8 @@ class VelocityEnv(BatchedEnv):
         self.step_seconds = task.substeps * model.opt.timestep
         self._simulations = Simulations(task.name, model, num_envs, threads, persistent=task.sees_bodies)
         batch = self._simulations.batch
+        self._body_fields = [batch.bind(name) for name in _BODY_FIELDS if task.sees_bodies]
+        seen_of_bodies = sum(field[0].size for field in self._body_fields) + 6 * model.nbody * task.sees_bodies
         self.runners = kernels.Runners(
             qpos=batch.bind("qpos"),
             qvel=batch.bind("qvel"),
@@ -53,6 +55,7 @@ class VelocityEnv(BatchedEnv):
             control=batch.bind("ctrl"),
             places=np.zeros((num_envs, 2)),
             last_places=np.zeros((num_envs, 2)),
+            bodies=np.zeros((num_envs, seen_of_bodies)),
             steps=np.zeros(num_envs, np.int64),
             is_left=np.zeros(num_envs, bool),
             control_range=model.actuator_ctrlrange.copy(),
@@ -64,7 +67,6 @@ class VelocityEnv(BatchedEnv):
         self._bodies = (
             None if task.tracked == "coordinates" else batch.bind("xpos" if task.tracked == "torso" else "xipos")
         )
-        self._body_fields = [batch.bind(name) for name in _BODY_FIELDS if task.sees_bodies]
         self._scratch = mujoco.MjData(model)
         self._compiled: dict[int, list[CompiledCopies]] = {}
 
@@ -105,7 +107,8 @@ class VelocityEnv(BatchedEnv):
                 runners.qvel[copy] = task.reset_noise * noise
             batch.forward(ids)
         runners.steps[ids], runners.last_places[ids] = 0, self._track(runners.qpos, self._bodies, ids)
-        return self._with_bodies(kernels.observe(runners, ids), ids, stepped=False)
+        self._read_bodies(ids, stepped=False)
+        return kernels.observe(runners, ids)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> StepResult:
         def job(robot: Mechanism, some: np.ndarray, theirs: np.ndarray) -> int:
@@ -116,14 +119,14 @@ class VelocityEnv(BatchedEnv):
             self.simulate(ids)
         elif share_out(job, self.mechanisms, ids, np.ascontiguousarray(actions, np.float64)):
             self.simulate(ids[self.runners.is_left[ids]])
-        obs, *outcome = kernels.score((self.runners,), ids, True)
-        return StepResult(self._with_bodies(obs, ids, stepped=True), *outcome)
+        return StepResult(*kernels.score((self.runners,), ids, True))
 
     def simulate(self, ids: np.ndarray) -> None:
         """Move the copies `ids` by MuJoCo, under the controls that they hold."""
         with self._simulations:
             self._simulations.batch.step(ids, self.task.substeps)
         self.runners.places[ids] = self._track(self.runners.qpos, self._bodies, ids)
+        self._read_bodies(ids, stepped=True)
 
     def restore(self, ids: np.ndarray, states: Mapping[str, np.ndarray]) -> None:
         """Put copies in states recorded from the official engine."""
@@ -146,12 +149,11 @@ class VelocityEnv(BatchedEnv):
             return bodies[rows, 1, :2]
         return self._model.body_mass @ bodies[rows, :, :2] / self._model.body_mass.sum()
 
-    def _with_bodies(self, obs: np.ndarray, ids: np.ndarray, stepped: bool) -> np.ndarray:
-        if not self.task.sees_bodies:
-            return obs
-        fields = [field[ids].reshape(len(ids), -1) for field in self._body_fields]
-        forces = self._contact_forces(ids) if stepped else np.zeros((len(ids), 6 * self._model.nbody))
-        return np.concatenate([obs, *fields, forces], axis=1)
+    def _read_bodies(self, ids: np.ndarray, stepped: bool) -> None:
+        if self.task.sees_bodies:
+            fields = [field[ids].reshape(len(ids), -1) for field in self._body_fields]
+            forces = self._contact_forces(ids) if stepped else np.zeros((len(ids), 6 * self._model.nbody))
+            self.runners.bodies[ids] = np.concatenate([*fields, forces], axis=1)
 
     def _contact_forces(self, ids: np.ndarray) -> np.ndarray:
         """Those of the last Runge–Kutta stage, as officially. A sensor would give the first stage's."""

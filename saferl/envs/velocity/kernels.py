@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from saferl.envs.rigid.bodies import read_bodies
 from saferl.envs.rigid.stepping import advance, load, store
 from saferl.envs.rigid.tables import Mechanism
 from saferl.envs.velocity.tasks import VelocityTask
@@ -19,7 +20,9 @@ _AS_IN_THE_TASK = {
     "largest_seen_velocity": "f8", "forward_weight": "f8", "alive_reward": "f8", "heights": "2f8",
     "largest_tilt": "f8", "largest_state": "f8",
 }  # fmt: skip
-RULES = np.dtype([*_AS_IN_THE_TASK.items(), ("step_seconds", "f8"), ("tracks_a_body", "?")], align=True)
+RULES = np.dtype([*_AS_IN_THE_TASK.items(), ("step_seconds", "f8"), ("tracked", "i8")], align=True)
+_TRACKED = ("coordinates", "torso", "mass")
+_COORDINATES, _TORSO, _MASS = range(len(_TRACKED))
 
 
 class Runners(NamedTuple):
@@ -31,6 +34,7 @@ class Runners(NamedTuple):
     control: np.ndarray  # as given: effort is charged before clipping
     places: np.ndarray  # x and y of what the task tracks
     last_places: np.ndarray
+    bodies: np.ndarray  # the end of the observation, in a task that sees them
     steps: np.ndarray
     is_left: np.ndarray  # whether the step that has begun is left to MuJoCo
     control_range: np.ndarray
@@ -40,7 +44,22 @@ class Runners(NamedTuple):
 
 def compile_task(task: VelocityTask, step_seconds: float) -> np.ndarray:
     given = (getattr(task, name) for name in _AS_IN_THE_TASK)
-    return np.array([(*given, step_seconds, task.tracked != "coordinates")], RULES)
+    return np.array([(*given, step_seconds, _TRACKED.index(task.tracked))], RULES)
+
+
+@jit()
+def _store_bodies(robot: Mechanism, lane: int, out: np.ndarray) -> None:
+    """MuJoCo's `cinert`, `cvel`, `qfrc_actuator` and `cfrc_ext`, end to end."""
+    count, dofs = len(robot.bodies), len(robot.dofs)
+    for index, body in enumerate(robot.bodies):
+        for at in range(10):
+            out[10 * index + at] = body.inertia[at, lane]
+        for at in range(6):
+            out[10 * count + 6 * index + at] = body.velocity[at, lane]
+            out[16 * count + dofs + 6 * index + at] = body.contact_force[at, lane]
+    out[16 * count : 16 * count + dofs] = 0
+    for actuator in robot.actuators:
+        out[16 * count + actuator.dof] += actuator.gear * actuator.force[0, lane]
 
 
 @jit(nogil=True)
@@ -56,14 +75,20 @@ def run_in_lanes(arrays: tuple[Runners, Mechanism], ids: np.ndarray, actions: np
                 clipped[at] = min(max(action, runners.control_range[at, 0]), runners.control_range[at, 1])
             load(robot, lane, runners.qpos[ids[row]], runners.qvel[ids[row]], clipped)
         advance(robot, rules.substeps, np.bool_(False))
+        if runners.bodies.size:
+            read_bodies(robot)
         for lane, own in enumerate(ids[first : first + LANES]):
             is_left = runners.is_left[own] = setup.is_refused[0, lane] > 0
             left += is_left
             if not is_left:
                 store(robot, lane, runners.qpos[own], runners.qvel[own], runners.warmstart[own])
+                if runners.bodies.size:
+                    _store_bodies(robot, lane, runners.bodies[own])
+                place = setup.centre_of_mass if rules.tracked == _MASS else setup.place
                 for axis in range(2):
-                    place = setup.place[axis, lane] if rules.tracks_a_body else runners.qpos[own, axis]
-                    runners.places[own, axis] = place
+                    runners.places[own, axis] = (
+                        runners.qpos[own, axis] if rules.tracked == _COORDINATES else place[axis, lane]
+                    )
     return left
 
 
@@ -71,11 +96,13 @@ def run_in_lanes(arrays: tuple[Runners, Mechanism], ids: np.ndarray, actions: np
 def observe(runners: Runners, ids: np.ndarray) -> np.ndarray:
     rules = runners.rules[0]
     seen, limit = runners.qpos.shape[1] - rules.unseen_positions, rules.largest_seen_velocity
-    obs = np.empty((len(ids), seen + runners.qvel.shape[1]))
+    joints, bodies = seen + runners.qvel.shape[1], runners.bodies.shape[1]
+    obs = np.empty((len(ids), joints + bodies))
     for row, own in enumerate(ids):
         copy(runners.qpos[own], rules.unseen_positions, obs[row], 0, seen)
         for at, speed in enumerate(runners.qvel[own]):
             obs[row, seen + at] = min(max(speed, -limit), limit)
+        copy(runners.bodies[own], 0, obs[row], joints, bodies)
     return obs
 
 
@@ -105,7 +132,7 @@ def score(arrays: tuple, ids: np.ndarray, is_observed: bool) -> tuple[np.ndarray
         for control in runners.control[own]:
             effort += control * control
         reward = rules.forward_weight * forward + rules.alive_reward - rules.control_weight * effort
-        speed = math.hypot(forward, sideways) if rules.tracks_a_body else forward
+        speed = forward if rules.tracked == _COORDINATES else math.hypot(forward, sideways)
         fields = (reward, 1.0 if speed > rules.speed_limit else 0.0, place[0], forward)
         for at, column in enumerate(runners.columns):
             signals[row, at] = fields[column]

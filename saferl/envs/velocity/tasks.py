@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf, isfinite
 from typing import ClassVar, Literal
 
-from saferl.settings.base import STEADY, VELOCITY
+from saferl.settings.base import PLANAR, STEADY, VELOCITY
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,9 @@ class VelocityTask:
     @property
     def family(self) -> str:
         """Which tuned defaults it gets."""
-        return (
-            VELOCITY
-            if isfinite(min(-self.heights[0], self.heights[1], self.largest_tilt, self.largest_state))
-            else STEADY
-        )
+        if not isfinite(min(-self.heights[0], self.heights[1], self.largest_tilt, self.largest_state)):
+            return STEADY
+        return PLANAR if self.tracked == "coordinates" else VELOCITY
 
 
 _ALL = (
