@@ -127,7 +127,7 @@ class Collector:
         if policy is None or horizon is None or not (envs := self.env.compiled(LARGEST_GROUP)):
             return None
         seeds = [derive_seeds(seed, self.episodes, count) for seed in (self._reset_seed, self._noise_seed)]
-        play = Play(policy, self.env.action_space.shape[0], horizon, self.action_repeat, self.kinds, rollout)
+        play = Play(policy, self.env.action_space, horizon, self.action_repeat, self.kinds, rollout)
         return play.run(envs, np.column_stack(seeds), self.episodes)
 
     def _run_wave(

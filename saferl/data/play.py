@@ -13,6 +13,7 @@ from types import FunctionType
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from saferl.constraints.kinds import Kinds
 from saferl.data.episodes import Episodes
@@ -31,7 +32,7 @@ class _Group(NamedTuple):
 
     seeds: np.ndarray
     latest: np.ndarray  # observation
-    held: np.ndarray  # action
+    held: np.ndarray  # action, rounded to the type of its space
     lengths: np.ndarray
     terminated: np.ndarray
     signals: np.ndarray  # with a column for each step
@@ -54,9 +55,7 @@ def _play_on(
                     if is_kept:
                         copy(group.latest[episode], 0, group.obs[episode, step // repeat], 0, width)
                         copy(raw[row], 0, group.raw[episode, step // repeat], 0, raw.shape[1])
-            else:
-                actions = group.held[ids]
-            if begin_step(env, ids, actions):
+            if begin_step(env, ids, group.held[ids].astype(np.float64)):
                 break
         is_last, has_begun = step + 1 == horizon, False
         is_observed = is_last or (step + 1) % repeat == 0
@@ -85,7 +84,7 @@ class Play(NamedTuple):
     """What stays the same through a collect."""
 
     policy: PolicyArrays
-    action_size: int
+    action_space: Box
     horizon: int
     repeat: int
     kinds: Kinds
@@ -125,12 +124,12 @@ class Play(NamedTuple):
         group = _Group(
             seeds[:, 1].copy(),
             latest,
-            held=np.empty((len(ids), self.action_size)),
+            held=np.empty((len(ids), *self.action_space.shape), self.action_space.dtype),
             lengths=np.zeros_like(ids),
             terminated=np.zeros(len(ids), bool),
             signals=np.empty((len(ids), self.horizon, 1 + len(self.kinds.names))),
             obs=np.empty((*kept, latest.shape[1]), np.float32),
-            raw=np.empty((*kept, self.action_size), np.float32),
+            raw=np.empty((*kept, *self.action_space.shape), np.float32),
         )
         ids = kernel(self.policy, env.arrays, group, self.repeat, ids, False)
         while len(ids):
