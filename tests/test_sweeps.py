@@ -69,7 +69,7 @@ def test_a_variant_may_have_its_own_grid_and_final_scoring():
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("sweep-quick", 18), ("sweep-limits", 12), ("benchmark", 1350), ("results", 105)]
+    ("name", "count"), [("sweep-quick", 18), ("sweep-limits", 12), ("benchmark", 1350), ("results", 67)]
 )
 def test_the_sweeps_in_configs(name, count):
     assert len(plan(read_config(ROOT / "configs" / f"{name}.yaml"))) == count

@@ -105,7 +105,7 @@ class FirstOrderSettings(OnPolicySettings):
         long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
         LEGGED: {"lr": 5e-4},
         VELOCITY: _RUNNING,
-        PLANAR: _RUNNING | {"initial_std": 1.0, "lr": 1e-3, "entropy_bonus": 0.005},
+        PLANAR: _RUNNING | {"initial_std": 1.0, "lr": 1e-3, "entropy_bonus": 0.01},
         STEADY: _RUNNING,
         PUBLISHED: {"entropy_floor": 0},
     }  # fmt: skip

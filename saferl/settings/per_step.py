@@ -8,6 +8,7 @@ from saferl.settings.base import (
     ALL_TASKS,
     NAVIGATION,
     PUBLISHED,
+    STEADY,
     Count,
     Fraction,
     Positive,
@@ -116,4 +117,5 @@ class ActorCriticSettings(OffPolicySettings):
     tuned: ClassVar[Tuned] = {
         ALL_TASKS: {"multiplier_warmup": 0.6, "pid_kp": 0.2},
         NAVIGATION: {"action_repeat": 4, "gamma": 0.995, "cost_gamma": 0.995, "multiplier_warmup": 0.2},
+        STEADY: {"n_step": 1, "learning_starts": 5000},  # or it settles on the first gait that it meets
     }
