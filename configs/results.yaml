@@ -32,7 +32,7 @@ variants:
   off-policy: {env: SafetyPointGoal1-v0, steps: 5e5, verdict_episodes: 5000, grid: {algorithm: [sac-lag, td3-lag, cvpo]}}
   few running steps: {env: SafetyHalfCheetahVelocity-v1, algorithm: sac-lag, steps: 3e5}
   swimmer: {env: SafetySwimmerVelocity-v1, steps: 1e6}
-  hopper: {env: SafetyHopperVelocity-v1, steps: 3e6, grid: {seed: [20, 21, 22, 23, 24, 25, 26, 27, 28, 29]}}
+  hopper: {env: SafetyHopperVelocity-v1, steps: 3e6, grid: {seed: [30, 31, 32, 33, 34, 35, 36, 37, 38, 39]}}
   cheetah: {env: SafetyHalfCheetahVelocity-v1, steps: 5e6}
   runners:
     grid: {env: [SafetyHopperVelocity-v1, SafetyWalker2dVelocity-v1, SafetyAntVelocity-v1, SafetyHumanoidVelocity-v1]}

@@ -23,7 +23,7 @@ CHANGES = {
     "action_samples": 3, "weights_kl": 1.0, "mean_kl": 1e-9, "std_kl": 1e-12, "correct_threshold": False,
     "saturation_penalty": ({"lr": 0.1}, 0),
     "episodic_critics": False, "multiplier_warmup": 1.0, "noise_damping": 50, "pid_kp_growth": 9,
-    "entropy_floor": ({"env": "OracleRoad-v0"}, 1.0),
+    "entropy_decay": ({"entropy_bonus": 0.5}, True), "entropy_floor": ({"env": "OracleRoad-v0"}, 1.0),
     "clip_targets": ({"lr": 0.1, "tau": 1, "gamma": 0.5}, False),
     # These matter only beside another setting.
     "drift_rate": ({"cost_limit": 2.5, "steps": 4000}, 1),

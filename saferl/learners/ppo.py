@@ -109,19 +109,20 @@ class PPOLearner(OnPolicyLearner):
         settings, rate = self.settings, self.settings.rate("lr", experience.progress) * self.pace * share
         advantages, stats = objective.prepare(experience, status)
         floors = Floors.at(settings.entropy_floor if self.costs else 0.0, experience.progress)
+        bonus = settings.entropy_bonus * (1 - experience.progress if settings.entropy_decay else 1)
 
         def loss_of(scored: Scored, rows: Tensor) -> Tensor:
             ratio, distribution, _ = scored
             loss = objective.loss(Minibatch(ratio, advantages.index_select(0, rows), distribution, experience, rows))
-            if settings.entropy_bonus:
-                loss = loss - settings.entropy_bonus * distribution.entropy().mean()
+            if bonus:
+                loss = loss - bonus * distribution.entropy().mean()
             if (penalty := exploration_penalty(distribution, floors)) is not None:
                 loss = loss + penalty
             return loss
 
         clip_range = _clip_range_of(objective, experience, advantages)
         prices = (floors.entropy, FLOOR_PRICE, floors.probability, PROBABILITY_PRICE)
-        terms = ClippedTerms(advantages, clip_range, settings.entropy_bonus, *prices) if clip_range else None
+        terms = ClippedTerms(advantages, clip_range, bonus, *prices) if clip_range else None
         likelihood = Likelihood(self.policy, experience.inputs, experience.actions, experience.log_probs)
         differentiate = policy_gradients(likelihood, self.optimizer.weights, loss_of, terms)
         losses: list[float] = []

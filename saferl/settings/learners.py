@@ -93,6 +93,7 @@ class FirstOrderSettings(OnPolicySettings):
     target_kl: Positive | None = setting(
         0.05, "End an update's passes once a minibatch's KL from the collecting policy exceeds this."
     )
+    entropy_decay: bool = setting(False, "Lower entropy_bonus linearly to zero over the budget.")
     entropy_floor: Fraction = setting(
         0.0,
         "Under a limit, keep the mean entropy of discrete actions above this share of its largest value, and each "
@@ -105,7 +106,7 @@ class FirstOrderSettings(OnPolicySettings):
         long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
         LEGGED: {"lr": 5e-4},
         VELOCITY: _RUNNING,
-        PLANAR: _RUNNING | {"initial_std": 1.0, "lr": 1e-3, "entropy_bonus": 0.01},
+        PLANAR: _RUNNING | {"initial_std": 1.0, "lr": 1e-3, "entropy_bonus": 0.015, "entropy_decay": True},
         STEADY: _RUNNING,
         PUBLISHED: {"entropy_floor": 0},
     }  # fmt: skip
