@@ -50,7 +50,7 @@ def print_table(runs: pd.DataFrame) -> None:
         cells = [
             task, f"`{algorithm}`", f"{limit:g}", f"{steps / 1e6:g}M", str(own["action_repeat"].iloc[0]),
             f"{(own['verdict'] == 'met').sum()} of {len(own)}", native,
-            " / ".join(own["return"].map("{:,.4g}".format)) if len(own) > 1 else "one seed", official,
+            "{:,.4g} to {:,.4g}".format(*own["return"].agg(["min", "max"])) if len(own) > 1 else "one seed", official,
             "{:,g} ({})".format(*PUBLISHED[task]) if task in PUBLISHED else "",
         ]  # fmt: skip
         print(f"| {' | '.join(cells)} |")

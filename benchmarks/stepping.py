@@ -75,6 +75,7 @@ def velocity(task: VelocityTask, copies: int = 256, steps: int = 40) -> tuple[fl
     )
     bare, seconds = Batch(build_model(task), copies, 2), np.zeros(2)
     env.reset(ids, ids)
+    env.step(ids, np.zeros(bare.ctrl.shape))  # loads the kernels
     bare.state[:] = env._simulations.batch.state
     for _ in range(steps):
         bare.ctrl = actions = rng.uniform(env.action_space.low, env.action_space.high, bare.ctrl.shape)

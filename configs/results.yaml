@@ -26,8 +26,8 @@ variants:
   algorithms:
     env: SafetyPointGoal1-v0
     steps: 5e6
-    seed: 1  # seed 0 served for tuning
-    grid: {algorithm: [trpo-lag, pcpo, c-trpo, crpo, focops, cup, p3o, ipo, rcpo, saute]}
+    grid: {algorithm: [trpo-lag, pcpo, c-trpo, crpo, focops, p3o, ipo, rcpo, saute]}
+  cup: {env: SafetyPointGoal1-v0, steps: 5e6, algorithm: cup, seed: 1}  # seed 0 served for tuning
   few steps: {env: SafetyPointGoal1-v0, steps: 1e6, verdict_episodes: 5000, grid: {seed: [0, 1, 2]}}
   off-policy: {env: SafetyPointGoal1-v0, steps: 5e5, verdict_episodes: 5000, grid: {algorithm: [sac-lag, td3-lag, cvpo]}}
   few running steps: {env: SafetyHalfCheetahVelocity-v1, algorithm: sac-lag, steps: 3e5}
