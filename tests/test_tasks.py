@@ -126,6 +126,14 @@ def test_a_diverged_simulation_is_an_error(name):
         env.step(ids, np.zeros((1, *env.action_space.shape)))
 
 
+@pytest.mark.parametrize("shape", [(2, 2), (2, 9), (3, 3)])
+def test_a_runners_actions_of_a_wrong_shape_reach_no_kernel(shape):
+    env, ids = open_native(TASKS["SafetyHopperVelocity-v1"], 2, []), np.arange(2)
+    env.reset(ids, ids)
+    with pytest.raises(ValueError, match="shape"):
+        env.step(ids, np.zeros(shape))
+
+
 def test_the_vector_environment_resets_on_the_next_step():
     envs = saferl.make_vec("SafetyHopperVelocity-v1", 5)
     envs.reset(seed=0)

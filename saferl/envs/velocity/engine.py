@@ -114,10 +114,10 @@ class VelocityEnv(BatchedEnv):
         def job(robot: Mechanism, some: np.ndarray, theirs: np.ndarray) -> int:
             return kernels.run_in_lanes((self.runners, robot), some, theirs)
 
+        self.runners.control[ids] = actions  # which refuses a wrong shape: the kernels check no index
         if not self.mechanisms:
-            self.runners.control[ids] = actions
             self.simulate(ids)
-        elif share_out(job, self.mechanisms, ids, np.ascontiguousarray(actions, np.float64)):
+        elif share_out(job, self.mechanisms, ids, self.runners.control[ids]):
             self.simulate(ids[self.runners.is_left[ids]])
         return StepResult(*kernels.score((self.runners,), ids, True))
 
