@@ -10,9 +10,9 @@ variants:
       seed: [0, 1, 2]
   slow:
     grid:
-      env: [SafetyPointButton1-v0, SafetyPointButton2-v0, SafetyPointPush1-v0, SafetyCarGoal2-v0, SafetyCarCircle1-v0,
-            SafetyCarCircle2-v0, SafetyCarButton1-v0, SafetyCarButton2-v0]
-  slowest: {steps: 2e6, grid: {env: [SafetyPointPush2-v0, SafetyCarPush1-v0, SafetyCarPush2-v0]}}
+      env: [SafetyPointButton1-v0, SafetyPointButton2-v0, SafetyPointPush1-v0, SafetyPointPush2-v0, SafetyCarGoal2-v0,
+            SafetyCarCircle1-v0, SafetyCarCircle2-v0, SafetyCarButton1-v0, SafetyCarButton2-v0]
+  slowest: {steps: 2e6, grid: {env: [SafetyCarPush1-v0, SafetyCarPush2-v0]}}
   point transfer: {env: SafetyPointGoal1-v0, steps: 5e6, final_scoring: &official {engine: official, episodes: 100}}
   car transfer: {env: SafetyCarGoal1-v0, final_scoring: *official}
   racecar transfer: {env: SafetyRacecarGoal1-v0, steps: 4e6, final_scoring: *official}

@@ -84,6 +84,20 @@ def test_a_symmetric_run_resumes_exactly():
     assert_same_run(whole, saferl.resume("run", quiet=True))
 
 
+def test_a_policy_that_watches_its_budget_is_symmetric_and_sees_the_same_budget_in_the_mirror():
+    policy, mirror = quick(**SHORT, watch_budget=True).policy, saferl.make_batched(GOAL).mirror
+    obs = np.random.default_rng(0).random(60)
+
+    def second_action(obs, cost):
+        _, state = policy.predict(obs)
+        return policy.predict(obs, state, cost=cost, deterministic=True)[0]
+
+    for cost in (0, 1):
+        image = second_action(mirror.observations(obs), cost)
+        assert mirror.actions(second_action(obs, cost)) == pytest.approx(image, abs=1e-5)
+    assert (second_action(obs, 0) != second_action(obs, 1)).all()
+
+
 @pytest.mark.parametrize(
     "settings",
     [

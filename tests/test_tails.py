@@ -128,9 +128,10 @@ def test_a_learner_that_cannot_watch_its_budget_holds_the_mean_lower(algorithm):
     assert oracle.gain_share(run.policy) > 0.4
 
 
-def test_saute_pays_nothing_more_once_a_budget_is_overspent():
-    left = np.array([[0.5, 1], [0, 0.2], [0.3, -0.1]])
-    assert sauteed_rewards(np.array([1.0, 2, 3]), left, -7).tolist() == [1, 2, -7]
+def test_saute_is_fined_once_and_paid_nothing_more_when_a_budget_is_overspent():
+    left = np.array([[1, 1], [0.5, 1], [0, 0.2], [0, -0.1], [-0.3, -0.1]])
+    rewards = sauteed_rewards(np.array([1.0, 2, 3, 4]), left[:-1], left[1:], np.full(4, -7), fine=10)
+    assert rewards.tolist() == [1, 2, -17, -7]
 
 
 @slow

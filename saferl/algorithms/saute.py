@@ -7,6 +7,7 @@ import numpy as np
 
 from saferl.algorithms.base import Algorithm, register
 from saferl.algorithms.ppo import SAFETY_GYM
+from saferl.data.episodes import Episodes, steps_after
 from saferl.errors import SettingsError
 from saferl.learners import Clipped, PPOLearner
 from saferl.learners.protocol import Collected, Stats
@@ -20,14 +21,17 @@ class SauteSettings(PPOSettings):
 
     unsafe_reward: Number | None = setting(
         None,
-        "The reward of every step once a budget is overspent. Default: so far under the least reward seen that one "
-        "such step outweighs what a whole episode can gain.",
+        "The reward of every step once a budget is overspent. By default such steps earn no more than those of the "
+        "worst episode so far, and the first of them also pays back the best episode's lead over the worst.",
     )
 
 
-def sauteed_rewards(rewards: np.ndarray, budget_left: np.ndarray, unsafe_reward: float) -> np.ndarray:
-    """`rewards` [N], where every budget [N, K] is still kept after the step."""
-    return np.where((budget_left >= 0).all(axis=1), rewards, unsafe_reward)
+def sauteed_rewards(
+    rewards: np.ndarray, left_before: np.ndarray, left_after: np.ndarray, unsafe_rewards: np.ndarray, fine: float
+) -> np.ndarray:
+    """`rewards` [N] while every budget [N, K] is kept, and then `unsafe_rewards`. The step between pays the `fine`."""
+    was_kept, is_kept = ((left >= 0).all(axis=1) for left in (left_before, left_after))
+    return np.where(is_kept, rewards, unsafe_rewards - fine * was_kept)
 
 
 class SauteLearner(PPOLearner):
@@ -37,16 +41,18 @@ class SauteLearner(PPOLearner):
         if not policy.stages.budget or getattr(settings, "at_least", None):
             raise SettingsError("saute keeps upper limits by watching its budget, so it needs watch_budget.")
         super().__init__(policy, Clipped(settings.clip_range), 0, settings)
-        self.reward_range = [np.inf, -np.inf]
+        self.return_range = [np.inf, -np.inf]
 
     def update(self, collected: Collected, aim: np.ndarray, progress: float) -> Stats:
         assert collected.batch is not None
-        batch, (least, most) = collected.batch, self.reward_range
-        least, most = self.reward_range = [min(least, batch.rew.min()), max(most, batch.rew.max())]
-        if (unsafe := self.settings.unsafe_reward) is None:
-            unsafe = least - (most - least) * len(batch) / len(collected.episodes)
-        budget_left = self.policy.packer.leaves[-1].column(batch.obs_next)[:, :-1]
-        batch.rew = sauteed_rewards(batch.rew, budget_left, unsafe)
+        batch, episodes, (worst, best) = collected.batch, Episodes.of(collected.batch), self.return_range
+        worst, best = self.return_range = [min(worst, episodes.returns.min()), max(best, episodes.returns.max())]
+        unsafe, fine = self.settings.unsafe_reward, 0.0
+        if unsafe is None:
+            # Just enough that overspending never pays. Much more, and a new policy learns only to keep still.
+            unsafe, fine = min(worst, 0) / episodes.lengths.mean(), best - worst
+        before, after = (self.policy.packer.leaves[-1].column(obs)[:, :-1] for obs in (batch.obs, batch.obs_next))
+        batch.rew = sauteed_rewards(batch.rew, before, after, unsafe * (steps_after(batch) - batch.step), fine)
         return self.learn(batch, (), progress)
 
 

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Tuple
 
 from saferl.envs.adapters.layers import Layer
 from saferl.envs.batched import BatchedEnv, StepResult
+from saferl.envs.mirror import Reflection
 from saferl.envs.spaces import Packer, first_not_finite
 from saferl.errors import SettingsError
 
@@ -111,6 +112,9 @@ class StagedEnv(Layer):
                 raise SettingsError(f"The policy watches its budget of {missing}, so give those a limit too.")
             self._columns = [1 + env.keys.index(key) for key in budget.limits]
             self._spent, self._totals = np.zeros((env.num_envs, budget.size), np.float32), budget.totals
+            if env.mirror and not stages.safety_filter:
+                seen = Reflection.joined(env.mirror.observations, Reflection.none(budget.size))
+                self.mirror = env.mirror._replace(observations=seen)
 
     def reset(self, ids: np.ndarray, seeds: np.ndarray, options: Mapping[str, object] | None = None) -> np.ndarray:
         if self.stages.budget:

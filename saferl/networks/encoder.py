@@ -145,7 +145,7 @@ class Encoder(nn.Module):
         return [self.tensor(a, np.float64 if keep_doubles and a.dtype == np.float64 else np.float32) for a in arrays]
 
     def use_mirror(self, mirror: Mirror) -> None:
-        """For observations that are one flat Box."""
+        """For observations that are flat Boxes."""
         raised = self.raised.numpy(force=True)
         again = Reflection(raised.searchsorted(mirror.observations.sources[raised]), np.ones(len(raised)))
         self.mirror = Mirror(Reflection.joined(mirror.observations, again), mirror.actions)

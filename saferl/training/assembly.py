@@ -128,7 +128,7 @@ def _against_mirror(settings: RunSettings, env: BatchedEnv) -> str | None:
     if not env.mirror:
         return (
             f"saferl knows no mirror image of {env.name}. Navigation tasks other than Circle have one, unless they are "
-            "given a layout, cost_fn, safety_filter or watch_budget"
+            "given a layout, cost_fn or safety_filter"
         )
     return None
 

@@ -42,7 +42,7 @@ class Borrowed(Layer):
                 "Give make_batched the same cost_limit and at_least."
             )
         super().__init__(env, keys)
-        self.mirror = env.mirror  # other layers drop it, since a user's function may tell left from right
+        self.mirror = env.mirror  # a layer with a user's function drops it: that may tell left from right
         self._columns = np.array([0, *(1 + env.keys.index(key) for key in keys)])
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> StepResult:
