@@ -26,13 +26,14 @@ variants:
   algorithms:
     env: SafetyPointGoal1-v0
     steps: 5e6
-    grid: {algorithm: [trpo-lag, pcpo, c-trpo, crpo, focops, p3o, ipo, rcpo, saute]}
-  cup: {env: SafetyPointGoal1-v0, steps: 5e6, algorithm: cup, seed: 1}  # seed 0 served for tuning
+    grid: {algorithm: [trpo-lag, pcpo, c-trpo, crpo, focops, p3o, ipo, rcpo]}
+  second seed: {env: SafetyPointGoal1-v0, steps: 5e6, seed: 1, grid: {algorithm: [cup, saute]}}  # seed 0 served for tuning
   few steps: {env: SafetyPointGoal1-v0, steps: 1e6, verdict_episodes: 5000, grid: {seed: [0, 1, 2]}}
   off-policy: {env: SafetyPointGoal1-v0, steps: 5e5, verdict_episodes: 5000, grid: {algorithm: [sac-lag, td3-lag, cvpo]}}
   few running steps: {env: SafetyHalfCheetahVelocity-v1, algorithm: sac-lag, steps: 3e5}
   swimmer: {env: SafetySwimmerVelocity-v1, steps: 1e6}
-  hopper: {env: SafetyHopperVelocity-v1, steps: 3e6, grid: {seed: [30, 31, 32, 33, 34, 35, 36, 37, 38, 39]}}
+  hopper: {env: SafetyHopperVelocity-v1, steps: 3e6, grid: {seed: [40, 41, 42, 43, 44, 45, 46, 47, 48, 49]}}
   cheetah: {env: SafetyHalfCheetahVelocity-v1, steps: 5e6}
   runners:
+    seed: 1  # seed 0 served for tuning
     grid: {env: [SafetyHopperVelocity-v1, SafetyWalker2dVelocity-v1, SafetyAntVelocity-v1, SafetyHumanoidVelocity-v1]}

@@ -56,10 +56,12 @@ def settings_page():
     variants = {
         None: "On any task",
         NAVIGATION: "On navigation tasks, on wheels",
-        long_runs(NAVIGATION): f"On those, from {LONG_RUN:,} steps",
+        long_runs(NAVIGATION): f"On those, from {LONG_RUN[NAVIGATION]:,} steps",
         LEGGED: "On navigation tasks, on legs",
         VELOCITY: "On velocity tasks whose robots can fall any way (Ant, Humanoid)",
+        long_runs(VELOCITY): f"On Ant and Humanoid, from {LONG_RUN[VELOCITY]:,} steps",
         PLANAR: "On those whose robots can fall within a plane (Hopper, Walker2d)",
+        long_runs(PLANAR): f"On Hopper and Walker2d, from {LONG_RUN[PLANAR]:,} steps",
         STEADY: "On those whose robots cannot fall (HalfCheetah, Swimmer)",
     }
     lines += ["", "## Other defaults", "", "These replace the ones above, and so do those of a family of tasks."]

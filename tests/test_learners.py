@@ -92,6 +92,30 @@ def test_the_kl_stop_ends_the_passes():
     assert gradient_steps(1e-3) < 5 < gradient_steps(None) == 20 * 8
 
 
+@pytest.mark.parametrize(
+    ("initial", "progresses", "expected"),
+    [
+        (1.0, [0, 0.17, 0.425, 0.85, 0.95], [1, 0.84, 0.6, 0.2, 0.2]),
+        (1.0, [0.425, 0.17, 0.51], [0.6, 0.6, 0.4]),  # the budget is extended
+        (0.1, [0.425, 0.9], [0.1, 0.1]),
+    ],
+)
+def test_the_noise_falls_in_a_line_to_final_std_and_never_rises(initial, progresses, expected):
+    policy, batch = set_up("Pendulum-v1", episodes=1, initial_std=initial)
+    learner = PPOLearner(policy, Clipped(), 0, PPOSettings(final_std=0.2, lr=0.01))
+    for progress, std in zip(progresses, expected, strict=True):
+        learner.learn(batch, progress=progress)
+        assert policy.head.log_std.exp().item() == pytest.approx(std, rel=1e-5)
+
+
+def test_a_runners_noise_is_learned_once_it_is_given_an_entropy_bonus():
+    def final_std(algorithm="ppo-lag", **settings):
+        with saferl.Trainer(algorithm, "SafetyHopperVelocity-v1", cost_limit=25, quiet=True, **settings) as trainer:
+            return getattr(trainer.settings, "final_std", None)
+
+    assert final_std(entropy_bonus=0.01) is final_std("cpo", entropy_bonus=0.01) is None is not final_std()
+
+
 def test_the_fisher_product_is_the_exact_fisher_matrix():
     policy, batch = set_up(episodes=3, hidden_sizes=(3,))
     learner = TrustRegionLearner(policy, NaturalStep())

@@ -127,8 +127,9 @@ def test_a_diverged_simulation_is_an_error(name):
 
 
 @pytest.mark.parametrize("shape", [(2, 2), (2, 9), (3, 3)])
-def test_a_runners_actions_of_a_wrong_shape_reach_no_kernel(shape):
-    env, ids = open_native(TASKS["SafetyHopperVelocity-v1"], 2, []), np.arange(2)
+@pytest.mark.parametrize("name", ["SafetyHopperVelocity-v1", "SafetyAntGoal1-v0"])
+def test_actions_of_a_wrong_shape_reach_no_kernel(name, shape):
+    env, ids = open_native(TASKS[name], 2, []), np.arange(2)
     env.reset(ids, ids)
     with pytest.raises(ValueError, match="shape"):
         env.step(ids, np.zeros(shape))

@@ -75,7 +75,8 @@ class Algorithm:
     def with_defaults(self, settings: RunSettingsT, family: str | None, inherited: Values) -> RunSettingsT:
         """Fill in what was not given: from `inherited`, or else from the preset, or else for the `family` of tasks."""
         variant = getattr(settings, "preset", None) or family
-        longer = self.settings_class.tuned_for(long_runs(variant)) if (settings.steps or 0) >= LONG_RUN else {}
+        is_long = variant in LONG_RUN and (settings.steps or 0) >= LONG_RUN[variant]
+        longer = self.settings_class.tuned_for(long_runs(variant)) if is_long else {}
         defaults = {**self.default_values(variant), **longer, **inherited}
         usual = settings.with_defaults(defaults)
         # A discount applies to each decision. By default, held actions leave the horizon in steps as it was.

@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from tianshou.data import Batch
 from torch import Tensor
 
 from saferl.constraints import CostStatus, MultiplierRule
@@ -16,12 +18,14 @@ from saferl.learners.protocol import Stats
 from saferl.networks import Policy
 from saferl.networks.distributions import Distribution
 from saferl.networks.gradients import ClippedTerms, policy_gradients
+from saferl.networks.heads import GaussianHead
 from saferl.networks.likelihood import Likelihood, Scored
 from saferl.networks.optimizer import Optimizer
 from saferl.settings import FirstOrderSettings, PPOSettings
 from saferl.stateful import Stateful
 
 _CLIP_RANGE = PPOSettings.model_fields["clip_range"].default
+_ANNEALING_SHARE = 0.85  # of a run; in the rest, λ settles on what the final noise costs
 
 
 @dataclass
@@ -97,6 +101,20 @@ class PPOLearner(OnPolicyLearner):
         super().__init__(policy, costs, settings or FirstOrderSettings())
         self.objective = objective
         self.optimizer = Optimizer(policy, self.settings)
+        self.annealing_left = 1.0
+
+    def learn(self, batch: Batch, cost_limit: ArrayLike = (), progress: float = 0.0) -> Stats:
+        head, final = self.policy.head, self.settings.final_std
+        if final is None or not isinstance(head, GaussianHead):
+            return super().learn(batch, cost_limit, progress)
+        std = head.log_std.detach().exp()
+        stats = super().learn(batch, cost_limit, progress)
+        # It falls from where it is, so that neither a warm start nor an extended run gets more noise.
+        left = max(1 - progress / _ANNEALING_SHARE, 0.0)
+        kept = left / self.annealing_left if left < self.annealing_left else 1.0
+        head.log_std.detach().copy_((std - (1 - kept) * (std - final).clamp(min=0)).log())
+        self.annealing_left = left
+        return stats
 
     def improve(self, experience: Experience, status: CostStatus, decay: float) -> Stats:
         return self.minimize(self.objective, experience, status)

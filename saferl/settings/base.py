@@ -45,7 +45,7 @@ def _code(value: object) -> object:
     return value if isinstance(value, str) and ":" in value else _lower(value)
 
 
-LONG_RUN = 20_000_000
+LONG_RUN = {NAVIGATION: 20_000_000, VELOCITY: 5_000_000, PLANAR: 5_000_000}  # steps, by family
 
 Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -59,7 +59,7 @@ Code = Annotated[Any, BeforeValidator(_code), PlainSerializer(name_of)]
 
 
 def long_runs(family: str | None) -> str:
-    """The key in `Settings.tuned` of what changes on a `family` of tasks with a budget of `LONG_RUN` steps or more."""
+    """The key in `Settings.tuned` of what changes on a `family` of tasks with a budget of its `LONG_RUN` or more."""
     return f"long runs on {family}"
 
 

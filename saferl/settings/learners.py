@@ -39,6 +39,8 @@ _RUNNING = {
     "batch_size": 500,
     "lr": 5e-4,
 }
+_FALLING = _RUNNING | {"hidden_sizes": (128, 128)}
+_LARGE_COLLECTS = {"largest_collect": 16_000, "batch_size": 1000}  # more episodes show a rare fall better
 
 
 class OnPolicySettings(GradientSettings):
@@ -94,6 +96,11 @@ class FirstOrderSettings(OnPolicySettings):
         0.05, "End an update's passes once a minibatch's KL from the collecting policy exceeds this."
     )
     entropy_decay: bool = setting(False, "Lower entropy_bonus linearly to zero over the budget.")
+    final_std: Positive | None = setting(
+        None,
+        "Do not learn the standard deviation of continuous actions, but lower it linearly to this over the first 85% "
+        "of the budget.",
+    )
     entropy_floor: Fraction = setting(
         0.0,
         "Under a limit, keep the mean entropy of discrete actions above this share of its largest value, and each "
@@ -105,8 +112,11 @@ class FirstOrderSettings(OnPolicySettings):
         NAVIGATION: {"entropy_bonus": 0.003},
         long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
         LEGGED: {"lr": 5e-4},
-        VELOCITY: _RUNNING,
-        PLANAR: _RUNNING | {"initial_std": 1.0, "lr": 1e-3, "entropy_bonus": 0.015, "entropy_decay": True},
+        # A learned noise collapses early on one robot, and never sinks on the next.
+        VELOCITY: _FALLING | {"initial_std": 0.35, "final_std": 0.05, "lr": 7e-4, "gae_lambda": 0.9, "cost_gamma": 0.9},
+        PLANAR: _FALLING | {"initial_std": 1.0, "final_std": 0.22, "lr": 1e-3},
+        long_runs(VELOCITY): _LARGE_COLLECTS,
+        long_runs(PLANAR): _LARGE_COLLECTS,
         STEADY: _RUNNING,
         PUBLISHED: {"entropy_floor": 0},
     }  # fmt: skip

@@ -75,6 +75,8 @@ def assemble(
         inherited["network"] = given.settings.network
     if settings.total_time:
         inherited["max_time"] = _TRAINING_SHARE * settings.total_time
+    if "entropy_bonus" in settings.model_fields_set:
+        inherited["final_std"] = None  # a bonus acts only on a noise that is learned
     if not (copied or policy or trial_steps) and _should_watch(algorithm, settings, env, inherited):
         inherited["watch_budget"] = True
     usual = algorithm.with_defaults(settings, env.family, inherited)

@@ -62,7 +62,10 @@ class NavigationEnv(BatchedEnv):
         return self._begin(ids)
 
     def step(self, ids: np.ndarray, actions: np.ndarray) -> StepResult:
-        self.physics.advance(ids, np.asarray(actions, np.float64))
+        actions, shape = np.asarray(actions, np.float64), (len(ids), *self.action_space.shape)
+        if actions.shape != shape:  # the kernels check no index
+            raise ValueError(f"{self.name} takes actions of the shape {shape} here, and got {actions.shape}.")
+        self.physics.advance(ids, actions)
         return StepResult(*scoring.score(self.physics.records, ids, self.columns, True))
 
     def world(self, copy: int) -> tuple[np.void, np.ndarray, np.ndarray]:
