@@ -36,4 +36,5 @@ variants:
   cheetah: {env: SafetyHalfCheetahVelocity-v1, steps: 5e6}
   runners:
     seed: 1  # seed 0 served for tuning
-    grid: {env: [SafetyHopperVelocity-v1, SafetyWalker2dVelocity-v1, SafetyAntVelocity-v1, SafetyHumanoidVelocity-v1]}
+    grid: {env: [SafetyHopperVelocity-v1, SafetyWalker2dVelocity-v1, SafetyAntVelocity-v1]}
+  humanoid: {env: SafetyHumanoidVelocity-v1, seed: 2}  # seeds 0 and 1 served for tuning

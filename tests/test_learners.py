@@ -92,6 +92,17 @@ def test_the_kl_stop_ends_the_passes():
     assert gradient_steps(1e-3) < 5 < gradient_steps(None) == 20 * 8
 
 
+def test_the_learning_rate_settles_where_updates_have_the_desired_kl_and_never_passes_lr():
+    def last_update(desired_kl):
+        policy, batch = set_up("Pendulum-v1", episodes=2)
+        settings = PPOSettings(lr=1e-3, desired_kl=desired_kl, target_kl=None, passes=1)
+        learner = PPOLearner(policy, Clipped(), 0, settings)
+        return [learner.learn(batch) for _ in range(25)][-1]
+
+    assert last_update(1e-5)["kl"] == pytest.approx(1e-5, rel=0.6)
+    assert last_update(10)["lr"] == 1e-3
+
+
 @pytest.mark.parametrize(
     ("initial", "progresses", "expected"),
     [

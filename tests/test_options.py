@@ -21,7 +21,7 @@ CHANGES = {
     "update_every": 5, "normalize_rewards": False, "initial_alpha": 3, "relative_excess": False,
     "lr_visits": 1, "unsafe_reward": 3, "largest_weight": 0.01, "tolerance": 100, "optimizer_kwargs": {"eps": 0.1},
     "action_samples": 3, "weights_kl": 1.0, "mean_kl": 1e-9, "std_kl": 1e-12, "correct_threshold": False,
-    "final_std": 0.1, "saturation_penalty": ({"lr": 0.1}, 0),
+    "final_std": 0.1, "desired_kl": 1e-9, "saturation_penalty": ({"lr": 0.1}, 0),
     "episodic_critics": False, "multiplier_warmup": 1.0, "noise_damping": 50, "pid_kp_growth": 9,
     "entropy_decay": ({"entropy_bonus": 0.5}, True), "entropy_floor": ({"env": "OracleRoad-v0"}, 1.0),
     "clip_targets": ({"lr": 0.1, "tau": 1, "gamma": 0.5}, False),

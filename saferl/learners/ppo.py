@@ -92,6 +92,11 @@ def _clip_range_of(objective: Objective, experience: Experience, advantages: Ten
     return clip_range if torch.equal(objective.loss(tried), expected.mean()) else None
 
 
+def adapted_lr_share(share: float, kl: float, desired_kl: float) -> float:
+    """KL grows with the square of a step. One update's is noisy, so the share moves a little at a time."""
+    return min(share * min(max((desired_kl / kl) ** 0.5, 0.7), 1.1), 1.0)
+
+
 class PPOLearner(OnPolicyLearner):
     settings: FirstOrderSettings
 
@@ -101,7 +106,7 @@ class PPOLearner(OnPolicyLearner):
         super().__init__(policy, costs, settings or FirstOrderSettings())
         self.objective = objective
         self.optimizer = Optimizer(policy, self.settings)
-        self.annealing_left = 1.0
+        self.annealing_left = self.lr_share = 1.0
 
     def learn(self, batch: Batch, cost_limit: ArrayLike = (), progress: float = 0.0) -> Stats:
         head, final = self.policy.head, self.settings.final_std
@@ -125,6 +130,7 @@ class PPOLearner(OnPolicyLearner):
         The steps have this `share` of the learning rate.
         """
         settings, rate = self.settings, self.settings.rate("lr", experience.progress) * self.pace * share
+        rate *= self.lr_share
         advantages, stats = objective.prepare(experience, status)
         floors = Floors.at(settings.entropy_floor if self.costs else 0.0, experience.progress)
         bonus = settings.entropy_bonus * (1 - experience.progress if settings.entropy_decay else 1)
@@ -151,6 +157,8 @@ class PPOLearner(OnPolicyLearner):
                 break
             failures += not self.optimizer.step(gradient, rate)
             losses.append(loss)
+        if settings.desired_kl and kl > 0:
+            self.lr_share = adapted_lr_share(self.lr_share, kl, settings.desired_kl)
         return stats | {
             "policy_loss": float(np.mean(losses)),
             "kl": kl,

@@ -95,6 +95,9 @@ class FirstOrderSettings(OnPolicySettings):
     target_kl: Positive | None = setting(
         0.05, "End an update's passes once a minibatch's KL from the collecting policy exceeds this."
     )
+    desired_kl: Positive | None = setting(
+        None, "Use only as much of the policy's learning rate as gives an update about this KL."
+    )
     entropy_decay: bool = setting(False, "Lower entropy_bonus linearly to zero over the budget.")
     final_std: Positive | None = setting(
         None,
@@ -113,7 +116,10 @@ class FirstOrderSettings(OnPolicySettings):
         long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
         LEGGED: {"lr": 5e-4},
         # A learned noise collapses early on one robot, and never sinks on the next.
-        VELOCITY: _FALLING | {"initial_std": 0.35, "final_std": 0.05, "lr": 7e-4, "gae_lambda": 0.9, "cost_gamma": 0.9},
+        VELOCITY: _FALLING | {
+            "initial_std": 0.35, "final_std": 0.05, "lr": 7e-4, "desired_kl": 0.02, "gae_lambda": 0.9,
+            "cost_gamma": 0.9,
+        },
         PLANAR: _FALLING | {"initial_std": 1.0, "final_std": 0.22, "lr": 1e-3},
         long_runs(VELOCITY): _LARGE_COLLECTS,
         long_runs(PLANAR): _LARGE_COLLECTS,

@@ -20,7 +20,7 @@ _AS_IN_FORMAT_1: dict[str, dict[str, object]] = {
 _AS_WITHOUT: dict[str, dict[str, object]] = {
     "normalize_obs": {"lidar_power": None, "mirror": False},
     "gae_lambda": {"center_signals": False},
-    "target_kl": {"entropy_decay": False, "final_std": None},
+    "target_kl": {"entropy_decay": False, "final_std": None, "desired_kl": None},
 }
 
 
