@@ -37,4 +37,4 @@ variants:
   runners:
     seed: 1  # seed 0 served for tuning
     grid: {env: [SafetyHopperVelocity-v1, SafetyWalker2dVelocity-v1, SafetyAntVelocity-v1]}
-  humanoid: {env: SafetyHumanoidVelocity-v1, seed: 2}  # seeds 0 and 1 served for tuning
+  humanoid: {env: SafetyHumanoidVelocity-v1, seed: 3}  # seeds 0 to 2 served for tuning

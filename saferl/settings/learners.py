@@ -116,10 +116,7 @@ class FirstOrderSettings(OnPolicySettings):
         long_runs(NAVIGATION): {"hidden_sizes": (128, 128)},
         LEGGED: {"lr": 5e-4},
         # A learned noise collapses early on one robot, and never sinks on the next.
-        VELOCITY: _FALLING | {
-            "initial_std": 0.35, "final_std": 0.05, "lr": 7e-4, "desired_kl": 0.02, "gae_lambda": 0.9,
-            "cost_gamma": 0.9,
-        },
+        VELOCITY: _FALLING | {"initial_std": 0.4, "final_std": 0.07, "lr": 7e-4, "desired_kl": 0.03},
         PLANAR: _FALLING | {"initial_std": 1.0, "final_std": 0.22, "lr": 1e-3},
         long_runs(VELOCITY): _LARGE_COLLECTS,
         long_runs(PLANAR): _LARGE_COLLECTS,
