@@ -1,5 +1,5 @@
 # The table in docs/results.md, on the defaults: saferl sweep configs/results.yaml
-# It takes about seven hours on one core, and resumes.
+# It takes about eight hours on one core, and resumes.
 algorithm: ppo-lag
 cost_limit: 25
 steps: 1e7
